@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import base64
 import fcntl
 import hashlib
 import http.client
+import netrc
 import os
 import shutil
 import time
@@ -52,9 +54,25 @@ def require_space(path: Path, needed_bytes: int, purpose: str) -> None:
 
 
 def open_url(url: str, headers: Mapping[str, str] | None = None, timeout_s: float = 60) -> Any:
-    """Like urlopen, except that a token never follows a redirect to another host."""
+    """Like urlopen. A host that asks gets its login from ~/.netrc, and no secret follows a redirect to another."""
     request = urllib.request.Request(url, headers={"User-Agent": "gpurig", **(headers or {})})
-    return urllib.request.build_opener(_Redirects).open(request, timeout=timeout_s)
+    opener = urllib.request.build_opener(_Redirects)
+    try:
+        return opener.open(request, timeout=timeout_s)
+    except urllib.error.HTTPError as error:
+        if error.code != http.HTTPStatus.UNAUTHORIZED or not (login := _login(urlsplit(url).hostname or "")):
+            raise
+    request.add_header("Authorization", f"Basic {base64.b64encode(login.encode()).decode()}")
+    return opener.open(request, timeout=timeout_s)
+
+
+def _login(host: str) -> str | None:
+    path = Path.home() / ".netrc"
+    try:
+        entry = netrc.netrc(str(path)).hosts.get(host) if path.exists() else None
+    except netrc.NetrcParseError as error:  # its message may quote a password
+        raise RigError(f"{host} asks for a login, and line {error.lineno} of {path} cannot be understood.") from None
+    return entry and f"{entry[0]}:{entry[2]}"
 
 
 class _Redirects(urllib.request.HTTPRedirectHandler):
@@ -152,6 +170,5 @@ def _append(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, st
 
 
 def _public(url: str) -> str:
-    """Without the password or signature that a mirror's address may carry."""
-    parts = urlsplit(url)
-    return f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+    """Without the signature that an address may carry."""
+    return url.partition("?")[0]

@@ -8,6 +8,7 @@ import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from urllib.parse import urlsplit
 
 from . import paths
 from .commands import attempt, run
@@ -88,7 +89,7 @@ def uv(index: str | None = None) -> Path:
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
         print(f"uv=={UV_VERSION} --hash=sha256:{UV_SHA256}", file=listing, flush=True)
         # The checksum vouches for the file, so a plain HTTP mirror will do.
-        source = {"PIP_INDEX_URL": index, "PIP_TRUSTED_HOST": index.split("/")[2].rpartition("@")[2]} if index else {}
+        source = {"PIP_INDEX_URL": index, "PIP_TRUSTED_HOST": urlsplit(index).netloc} if index else {}
         pip_install = (sys.executable, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check")
         run(*pip_install, "--only-binary=:all:", "--target", _UV_HOME, "-r", listing.name, env=source)
     run("sync", "--file-system", _UV_HOME)

@@ -20,6 +20,7 @@ from ..module_utils.rules.codes import CODES
 PREFIX = "rig_"
 
 _ROLES = Path(__file__).parent.parent.parent / "roles"
+_LOGIN_IN_URL = re.compile(r"""(?i:https?://|://[^/\s'"]*:)[^/\s'"]*@""")  # ssh://git@host holds no secret
 _YES = ("true", "yes", "on", "y", "1")
 _NO = ("false", "no", "off", "n", "0")
 
@@ -61,7 +62,7 @@ def _value(name: str, typed: Any, template: Callable[[Any], Any]) -> Any:
     if typed is None and option.get("default"):  # `None` in an INI inventory, which may well mean off
         raise RigError(f"{name} has no value (INI reads None so). Give it one, or remove it for {option['default']}.")
     try:
-        return template(typed)
+        value = template(typed)
     except AnsibleError as error:
         # Ansible's own message would show the line, secret and all.
         cause = "" if option.get("no_log") else f" ({error})"
@@ -69,6 +70,12 @@ def _value(name: str, typed: Any, template: Callable[[Any], Any]) -> Any:
             f"Ansible cannot work out {name}{cause}. If it is vaulted, give the vault's password. If it names a "
             "variable, define that. If it is meant to hold {{, {% or {#, put !unsafe before it in YAML."
         ) from None
+    if _LOGIN_IN_URL.search(str(value)) and not option.get("no_log"):
+        raise RigError(
+            f"{name} has a login inside a URL, where logs, records and `ps` would show it. "
+            "Take it out, and put it in /root/.netrc on the rig: machine HOST login NAME password SECRET"
+        )
+    return value
 
 
 def squeeze(text: object) -> str:

@@ -73,15 +73,15 @@ RELEASES = (
     _row(_NVIDIA, "610.57.04"),
 )
 
-_URL = r"(?![^/]*//[^/]*:[^/]*@)[\w/][^\s]*"  # no password: the record is world-readable on the rig
+_URL = r"[\w/]\S*"
 _FIELDS = {
     "name": (r"[\w.+-]+", "a short name"),
-    "repo": (_URL, "a git URL with no password in it (that belongs in rig_mirrors)"),
+    "repo": (_URL, "a git URL"),
     "commit": (r"[0-9a-f]{40}", "all 40 digits of a commit, in quotes"),
     "ref": (r"\w[\w./+-]*", "a branch or a tag"),
     "version": (r"\d{3}\.\d+(\.\d+)?", 'a driver version in quotes, such as "570.148.08"'),
     "checksum": (r"[0-9a-f]{64}", "the sha256 of NVIDIA's .run installer"),
-    "installer_url": (_URL, "a URL with no password in it (that belongs in rig_mirrors)"),
+    "installer_url": (_URL, "a URL"),
     "patched": (r"true|false|yes|no", "true or false"),
 }
 
@@ -142,6 +142,5 @@ def _field(key: str, value: Any, where: str) -> str:
     pattern, expected = _FIELDS[key]
     # YAML reads 570.10 as the number 570.1.
     if isinstance(value, float) or not re.fullmatch(pattern, text):
-        shown = "" if pattern is _URL else f", not {value!r}"
-        raise RigError(f"{key} in {where} must be {expected}{shown}.")
+        raise RigError(f"{key} in {where} must be {expected}, not {value!r}.")
     return text

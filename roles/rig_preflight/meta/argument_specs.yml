@@ -28,7 +28,8 @@ argument_specs:
       rig_mirrors:
         description: >-
           A map from the start of a URL to a mirror of it, such as `{"https://github.com": "http://nas/github"}`.
-          It applies to every download but system and Python packages.
+          It applies to every download but system and Python packages. A login for a mirror, or for
+          `rig_python_index`, goes in `/root/.netrc` on the rig, and is refused inside a URL.
         type: raw
         default: {}
       rig_python_index:

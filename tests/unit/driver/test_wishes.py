@@ -43,13 +43,11 @@ def test_a_record_means_the_same_however_it_is_typed(typed):
         ({**RECORD, "checksum": None}, "lacks checksum"),
         ({**RECORD, "sha": "x"}, "no key sha"),
         ({**RECORD, "commit": None, "ref": "--force"}, "a branch or a tag"),
-        ({**RECORD, "repo": "https://me:hunter2@github.com/me/modules"}, "no password"),
     ],
 )
 def test_a_bad_release_is_refused_with_the_cause(typed, cause):
-    with pytest.raises(RigError, match=cause) as refusal:
+    with pytest.raises(RigError, match=cause):
         named(typed)
-    assert "hunter2" not in str(refusal.value)
 
 
 def test_an_override_replaces_only_what_it_names():

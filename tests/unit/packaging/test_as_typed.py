@@ -181,6 +181,28 @@ def test_what_was_misread_on_the_way_is_refused_with_the_cause(decisions, typed_
     assert cause in str(refusal.value)
 
 
+@pytest.mark.parametrize(
+    ("name", "typed"),
+    [
+        ("rig_mirrors", '{"https://github.com": "http://me:hunter2@nas/github"}'),
+        ("rig_python_index", "https://me:hunter2@nas/simple/"),
+        ("rig_serve_pins", '{ik_llama: {repo: "https://hunter2@github.com/me/fork"}}'),
+        ("rig_driver_release", '{repo: "git://me:hunter2@nas/modules"}'),
+        ("rig_serve_model", "HTTPS://me:hunter2@huggingface.co/me/model"),
+    ],
+)
+def test_a_login_inside_a_url_is_refused_without_being_shown(typed_in, name, typed):
+    for source in ANY:
+        with pytest.raises(RigError, match=rf"{name} has a login.*\.netrc") as refusal:
+            typed_in(source, name, typed)
+        assert "hunter2" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("typed", ["ssh://git@nas/modules", "git@nas:modules", "https://huggingface.co/me/model@v2"])
+def test_an_at_sign_that_marks_no_secret_is_let_through(typed_in, typed):
+    assert typed_in("yaml", "rig_serve_model", typed).text("rig_serve_model") == typed
+
+
 def test_a_map_after_e_keeps_an_address_that_yaml_would_take_for_a_number(decisions, typed_in):
     typed = typed_in("-e", "rig_power_limit", "{0000:01:00.0: 220}")
     assert decisions(typed) == decisions(Settings({"rig_power_limit": {0: 220}}))

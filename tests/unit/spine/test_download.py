@@ -18,6 +18,8 @@ class Mirror(BaseHTTPRequestHandler):
             self.send_response(302)
             self.send_header("Location", f"http://127.0.0.1:{self.path[4:]}/file")
             return self.end_headers()
+        if self.path == "/private" and self.headers["Authorization"] != "Basic bWU6aHVudGVyMg==":  # me:hunter2
+            return self.send_error(401)
         if self.path == "/missing":
             return self.send_error(404)
         ranged = "Range" in self.headers and self.path != "/no-ranges"
@@ -92,6 +94,32 @@ def test_a_token_follows_a_redirect_only_to_the_same_host(start_mirror, tmp_path
         download(f"{hub.url}/to/{server.server_port}", tmp_path / name, SHA256, headers={"Authorization": "Bearer t"})
     assert [headers["Authorization"] for _, headers in hub.requests] == ["Bearer t"] * 3
     assert [headers["Authorization"] for _, headers in storage.requests] == [None]
+
+
+def test_a_mirror_that_asks_gets_its_login_from_netrc(start_mirror, tmp_path, monkeypatch):
+    mirror = start_mirror()
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".netrc").write_text("machine 127.0.0.1 login me password hunter2\n")
+    for name in ("file", "private"):
+        download(f"{mirror.url}/{name}", tmp_path / name, SHA256)
+    assert (tmp_path / "private").read_bytes() == BODY
+    assert ["Authorization" in headers for _, headers in mirror.requests] == [False, False, True]
+
+
+@pytest.mark.parametrize(
+    ("netrc", "cause"),
+    [
+        ("machine nas login me password hunter2\ndefault login me password hunter2\n", "401"),
+        ("machine 127.0.0.1 login me password wrong\n", "401"),
+        ("machine 127.0.0.1 login me hunter2 x\n", r"line 1 of .*\.netrc"),
+    ],
+)
+def test_a_login_that_is_missing_or_wrong_is_named_and_not_shown(start_mirror, tmp_path, monkeypatch, netrc, cause):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / ".netrc").write_text(netrc)
+    with pytest.raises(RigError, match=cause) as refusal:
+        download(f"{start_mirror().url}/private", tmp_path / "file", SHA256)
+    assert "hunter2" not in str(refusal.value)
 
 
 def test_the_longest_whole_prefix_picks_the_mirror():
