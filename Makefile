@@ -6,7 +6,7 @@ export PYTHONPATH := $(CURDIR)/collections:$(CURDIR)/molecule
 BIN := .venv/bin
 PASSWORD = $$([ "$$(id -u)" = 0 ] || sudo -kn true 2>/dev/null || echo --ask-become-pass)
 
-.PHONY: help setup run doctor plan demo demo-down lint lab unit scenarios test test-all bench generated routing
+.PHONY: help setup run doctor plan demo demo-down lint lab unit scenarios test test-all bench generated
 
 help:  ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -55,11 +55,9 @@ test-all: test  ## Also the long scenarios, the VM and the real upstream program
 bench: .venv/.development  ## The benchmarks
 	@set -e; for bench in $(basename $(notdir $(wildcard bench/[a-z]*.py))); do $(BIN)/python -m bench.$$bench; done
 
-generated: .venv/.development routing  ## Write the generated pages and tables again
+generated: .venv/.development  ## Write the generated pages and tables again
 	$(BIN)/python tools/findings_page.py
 	$(BIN)/python tools/variables_page.py
-
-routing:
 	$(BIN)/python tools/routing.py
 
 .venv/pyvenv.cfg:

@@ -42,7 +42,8 @@ from ansible.module_utils.basic import AnsibleModule
 from ..module_utils.module import run_module
 from ..module_utils.plain import from_plain
 from ..module_utils.serve.gateway import Gateway
-from ..module_utils.serve.gateway_setup import prepare, verify
+from ..module_utils.serve.gateway_check import verify
+from ..module_utils.serve.gateway_setup import prepare
 
 ARGUMENTS = {
     "gateway": {"type": "dict", "required": True},

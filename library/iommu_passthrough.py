@@ -34,7 +34,8 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.boot.cmdline import has_passthrough
-from ..module_utils.boot.passthrough import Passthrough, describe
+from ..module_utils.boot.passthrough import Passthrough
+from ..module_utils.diff import file_diff
 from ..module_utils.module import run_module
 
 
@@ -44,7 +45,7 @@ def set_passthrough(module: AnsibleModule) -> dict[str, Any]:
     present = state.configured and (state.ours or has_passthrough(boot.running))
     if present if wanted else not state.ours:
         return {"loader": state.loader}
-    diff = describe(boot.additions() if wanted else boot.removals())
+    diff = [file_diff(path, text) for path, text in (boot.additions() if wanted else boot.removals()).items()]
     diff.append({"prepared": f"{'add iommu=pt to' if wanted else 'remove iommu=pt from'} {state.loader}'s entries"})
     if not module.check_mode:
         (boot.add if wanted else boot.remove)()

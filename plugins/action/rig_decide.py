@@ -77,9 +77,9 @@ class ActionModule(RigAction):
         """Why the rig must wait for its turn. One that is on its own never does."""
         if len(self.variables["ansible_play_hosts_all"]) == 1 and not _is_shared("fleet", settings):
             return []
-        turns = _lazy("plugin_utils.fleet.turns")
-        decisions = {step: self._decision(step, settings) for step in turns.STEPS if self._will_run(step)}
-        return list(turns.interruptions(self._situation(self.record, settings), decisions, self.render))
+        fleet = _lazy("plugin_utils.fleet.interruptions")
+        decisions = {step: self._decision(step, settings) for step in fleet.STEPS if self._will_run(step)}
+        return list(fleet.interruptions(self._situation(self.record, settings), decisions, self.render))
 
     def _decision(self, step: str, settings: Settings) -> dict[str, Any]:
         key = _digest(step, settings.given, self._task.check_mode)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shlex
+import shutil
 import subprocess
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,6 +12,15 @@ from pathlib import Path
 from .errors import RigError
 
 _SYSTEM_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+
+
+def find_program(name: str) -> str | None:
+    """Where systemd and root's shell would find it, whatever this user's PATH is."""
+    return shutil.which(name, path=_SYSTEM_PATH)
+
+
+def unit_is_active(name: str) -> bool:
+    return attempt("systemctl", "is-active", "--quiet", name).returncode == 0
 
 
 def attempt(

@@ -120,14 +120,6 @@ class Passthrough:
             os.sync()  # these tools leave the menu in the page cache, and a power cut would leave it empty
 
 
-def describe(files: dict[Path, str]) -> list[dict[str, str]]:
-    """As Ansible's diff. Call it before the change."""
-    return [
-        {"before_header": str(path), "after_header": str(path), "before": read(path), "after": text}
-        for path, text in files.items()
-    ]
-
-
 def _refuse_unfinished_kernels(boot: Path) -> None:
     """A failed DKMS build leaves a Debian kernel with no initramfs, and a new menu would make that one the default."""
     finished = {image.name.removeprefix("initrd.img-") for image in boot.glob("initrd.img-*")}

@@ -6,6 +6,7 @@ import re
 from pathlib import Path
 
 from ..commands import attempt, run
+from ..diff import file_diff
 from ..observe.files import read_text
 from ..paths import UNITS
 from ..seal import is_exposed
@@ -116,11 +117,7 @@ def drifted(setup: Setup | None) -> tuple[Path, ...]:
 
 def describe(setup: Setup) -> list[dict[str, str]]:
     """As Ansible's diff."""
-    return [
-        {"before_header": str(path), "after_header": str(path), "before": before, "after": text}
-        for path, text in wanted_files(setup).items()
-        if (before := _content(path).decode(errors="replace")) != text
-    ]
+    return [file_diff(path, wanted_files(setup)[path]) for path in rewritten(setup)]
 
 
 def apply(setup: Setup | None) -> None:

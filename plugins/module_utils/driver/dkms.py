@@ -34,8 +34,7 @@ def versions() -> set[str]:
 
 
 def is_registered(build: Build) -> bool:
-    source = _state_of(build.dkms_version) / "source"
-    return is_intact(source)
+    return is_intact(_state_of(build.dkms_version) / "source")
 
 
 def register(build: Build) -> None:

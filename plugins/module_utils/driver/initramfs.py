@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from ..commands import run
+from ..commands import find_program, run
 from ..errors import RigError
 from ..observe.files import read_text
 from . import config, kernels, layout
@@ -26,7 +25,6 @@ _TOOLS = (
     Tool(("dracut", "--force", "{image}", "{kernel}"), "lsinitrd"),
 )
 _IMAGES = ("initrd.img-{kernel}", "initramfs-{kernel}.img", "initramfs-{pkgbase}.img", "*/{kernel}/initrd")
-_SEARCH_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 
 
 def pkgbase_of(kernel: str) -> str:
@@ -51,8 +49,7 @@ def rebuild(kernel: str) -> None:
     image = image_of(kernel)
     if image is None:
         return
-    usable = (t for t in _TOOLS if all(shutil.which(name, path=_SEARCH_PATH) for name in (t.rebuild[0], t.lister)))
-    tool = next(usable, None)
+    tool = next((tool for tool in _TOOLS if find_program(tool.rebuild[0]) and find_program(tool.lister)), None)
     if tool is None:
         raise RigError(f"{image} must be rebuilt, but none of initramfs-tools, dracut and mkinitcpio is installed.")
     run(*(word.format(kernel=kernel, pkgbase=pkgbase_of(kernel), image=image) for word in tool.rebuild))

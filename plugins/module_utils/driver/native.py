@@ -11,7 +11,7 @@ from typing import Protocol
 
 from ..commands import attempt, run
 from ..errors import RigError
-from ..managed.packages import ENVIRONMENT, finish_configuring, installed
+from ..managed.packages import APT, ENVIRONMENT, finish_configuring, installed
 from .platforms import driver_packages_among
 
 
@@ -47,7 +47,7 @@ def _bare(names: Sequence[str]) -> set[str]:
 
 
 class Apt:
-    _GET = ("apt-get", "-y", "-q", "-o", "DPkg::Lock::Timeout=300", "--allow-change-held-packages")
+    _GET = (*APT, "--allow-change-held-packages")
     # With no sources apt cannot reach for the network, and with no cache file it does not remember that.
     _OFFLINE = ("Etc::SourceList=/dev/null", "Etc::SourceParts=/dev/null", "Cache::pkgcache=", "Cache::srcpkgcache=")
 
@@ -81,7 +81,7 @@ class Apt:
         return Marks((*automatic, *sorted(self._orphaned_by(names))), tuple(held))
 
     def remove(self, names: Sequence[str]) -> None:
-        finish_configuring()  # finish what a power cut left
+        finish_configuring()
         # Else the next autoremove takes DKMS, the headers, the X server or the container toolkit.
         if orphans := self._orphaned_by(names):
             run("apt-mark", "manual", *orphans)

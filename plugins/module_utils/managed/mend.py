@@ -6,6 +6,7 @@ import os
 from pathlib import Path
 
 from ..commands import attempt, run
+from ..diff import file_diff
 from ..errors import RigError
 from ..store import restore, write_atomically
 from . import packages, snapshot
@@ -19,16 +20,7 @@ def measure(wants: Wants) -> Drift:
 
 def describe(found: Drift) -> list[dict[str, str]]:
     """As Ansible's diff. Call it before mending."""
-    diffs = [
-        {
-            "before_header": file.path,
-            "after_header": file.path,
-            "before": Path(file.path).read_text(errors="replace") if Path(file.path).is_file() else "",
-            "after": (file.content or b"").decode(),
-        }
-        for file in found.files
-        if file.shown
-    ]
+    diffs = [file_diff(Path(file.path), (file.content or b"").decode()) for file in found.files if file.shown]
     actions = [
         *(f"install {name}" for name in found.packages),
         *(f"{'remove' if file.content is None else 'write'} {file.path}" for file in found.files if not file.shown),

@@ -41,22 +41,22 @@ class _Manager:
     simulate: tuple[str, ...] = ()  # prints `Inst NAME`, a line a package
 
 
-_APT = ("apt-get", "-y", "-q", "-o", "DPkg::Lock::Timeout=300")
+APT = ("apt-get", "-y", "-q", "-o", "DPkg::Lock::Timeout=300")
 _CONFIGURE = ("dpkg", "--configure", "-a")
 _MANAGERS = {
     "debian": _Manager(
         "apt-get",
         ("dpkg-query", "-W", "-f", "${db:Status-Status} ${Package}\n"),
-        (_CONFIGURE, (*_APT, "update")),  # the first finishes what a power cut left
-        (*_APT, "install", "--no-install-recommends", "--no-remove", "--"),
+        (_CONFIGURE, (*APT, "update")),  # the first finishes what a power cut left
+        (*APT, "install", "--no-install-recommends", "--no-remove", "--"),
         (
             "/var/lib/dpkg/lock-frontend",
             "/var/lib/dpkg/lock",
             "/var/lib/apt/lists/lock",
             "/var/cache/apt/archives/lock",
         ),
-        (*_APT, "install", "--no-install-recommends", "--no-remove", "--fix-broken"),
-        (*_APT, "install", "--no-install-recommends", "--simulate", "--"),
+        (*APT, "install", "--no-install-recommends", "--no-remove", "--fix-broken"),
+        (*APT, "install", "--no-install-recommends", "--simulate", "--"),
     ),
     "redhat": _Manager(
         "dnf",

@@ -47,7 +47,7 @@ def has_drifted(wanted: Deployment) -> bool:
 
 def deploy(wanted: Deployment, timeout_s: float) -> Outcome:
     with LOCK_PATH.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # a second run waits, or each would take the other's restarts for failures
+        fcntl.flock(lock, fcntl.LOCK_EX)  # tuning holds it too, or each would take the other's restarts for failures
         return _deploy(wanted, timeout_s)
 
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from .. import store
-from ..commands import attempt, run
+from ..commands import attempt, run, unit_is_active
 from ..download import download, require_space
 from ..errors import RigError
 from ..paths import RUNTIME
@@ -55,7 +55,7 @@ class Job:
 
 def start(job: Job) -> None:
     """Begin or resume, unless this very job is under way."""
-    if _running() and read_or_empty(JOB_PATH, Job) == job:
+    if unit_is_active(UNIT) and read_or_empty(JOB_PATH, Job) == job:
         return
     models = [item for item in job.downloads if item.from_hub and not item.done]
     if models:
@@ -70,13 +70,13 @@ def start(job: Job) -> None:
 def wait(downloads: Sequence[Download], seconds: float) -> bool:
     """Whether they are all here by then."""
     deadline = time.monotonic() + seconds
-    while time.monotonic() < deadline and _running():
+    while time.monotonic() < deadline and unit_is_active(UNIT):
         time.sleep(0.25)
     if all(item.done for item in downloads):
         return True
     if ERROR_PATH.exists():
         raise RigError(ERROR_PATH.read_text())
-    if not _running():
+    if not unit_is_active(UNIT):
         raise RigError(f"The download was interrupted. Run again to resume it, or see `journalctl -u {UNIT}`.")
     return False
 
@@ -85,10 +85,6 @@ def progress(downloads: Sequence[Download]) -> str:
     here = sum(item.bytes_here for item in downloads)
     total = sum(max(item.size_bytes, item.bytes_here) for item in downloads)
     return f"{here / 1e9:.2f} of {total / 1e9:.2f} GB, {sum(item.done for item in downloads)} of {len(downloads)} files"
-
-
-def _running() -> bool:
-    return attempt("systemctl", "is-active", "--quiet", UNIT).returncode == 0
 
 
 def work() -> None:

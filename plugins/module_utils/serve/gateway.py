@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass
 
+from ..errors import RigError
 from ..paths import CONFIG, UNITS
 
 UNIT = "gpurig-gateway.service"
@@ -30,9 +30,11 @@ def key_file(key: str) -> bytes:
     return f"{key}\n".encode()
 
 
-def find_nginx() -> str | None:
-    # systemd searches the same folders for the unit's program.
-    return shutil.which("nginx", path="/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin")
+def read_key() -> str:
+    key = KEY_PATH.read_text(encoding="utf-8-sig").strip()
+    if not key:
+        raise RigError(f"{KEY_PATH} is empty. Delete it and run site.yml for a new key.")
+    return key
 
 
 def literal_pattern(text: str) -> str:

@@ -1,18 +1,15 @@
-"""What the gateway needs before it starts, and the check once it has."""
+"""What the gateway needs before it starts."""
 
 from __future__ import annotations
 
-import ipaddress
 import os
 import secrets
 import socket
 import ssl
-from contextlib import closing
-from http.client import HTTPConnection, HTTPException, HTTPSConnection
 from pathlib import Path
 
 from .. import store
-from ..commands import attempt, run
+from ..commands import attempt, find_program, run, unit_is_active
 from ..errors import RigError
 from ..managed import packages
 from . import gateway as files
@@ -24,7 +21,7 @@ from .units import require_free_port
 def prepare(gateway: Gateway, given_key: str) -> None:
     """Refuses what would keep nginx from starting, while the gateway that runs now is still untouched."""
     install_nginx()
-    ours = read_or_empty(files.RECORD_PATH, Gateway).port if is_running() else None
+    ours = read_or_empty(files.RECORD_PATH, Gateway).port if unit_is_active(files.UNIT) else None
     if gateway.port != ours:
         require_free_port(gateway.port, gateway.address, "The gateway (rig_gateway_listen, rig_gateway_port)")
     else:
@@ -49,13 +46,9 @@ def _keep_key(given_key: str) -> None:
     files.KEY_PATH.chmod(0o600)
 
 
-def is_running() -> bool:
-    return attempt("systemctl", "is-active", "--quiet", files.UNIT).returncode == 0
-
-
 def install_nginx() -> None:
     """Debian starts nginx on port 80 as it installs it. A drop-in holds that back, and marks an unfinished install."""
-    if not files.find_nginx():
+    if not find_program("nginx"):
         hold = "[Unit]\nConditionPathExists=!/\n"
         if attempt("systemctl", "cat", "nginx.service").returncode:  # the owner has no such service
             store.write_atomically(files.HOLD_PATH, hold.encode())
@@ -95,40 +88,8 @@ def sign_certificate(certificate: Path, private_key: Path, subject: str, names: 
     )
 
 
-def read_key() -> str:
-    key = files.KEY_PATH.read_text(encoding="utf-8-sig").strip()
-    if not key:
-        raise RigError(f"{files.KEY_PATH} is empty. Delete it and run site.yml for a new key.")
-    return key
-
-
 def write_key_rule(path: Path) -> None:
     """The line that nginx includes. A plain string there would match in any case, so it is a pattern."""
     needed = read_or_empty(files.RECORD_PATH, Gateway).needs_key
-    rule = f'"~^(?i:Bearer) +{files.literal_pattern(read_key())}$" 1;\n' if needed else ""
+    rule = f'"~^(?i:Bearer) +{files.literal_pattern(files.read_key())}$" 1;\n' if needed else ""
     store.write_atomically(path, rule.encode(), 0o600)
-
-
-def status_of(gateway: Gateway, key: str | None) -> int:
-    """What a request for the list of models gets."""
-    address = ipaddress.ip_address(gateway.address)
-    host = "127.0.0.1" if address.is_unspecified else gateway.address
-    connection = HTTPConnection(host, gateway.port, timeout=10)
-    if gateway.certificate:  # which is for the names that clients use, not for this address
-        context = ssl.create_default_context()
-        context.check_hostname, context.verify_mode = False, ssl.CERT_NONE
-        connection = HTTPSConnection(host, gateway.port, timeout=10, context=context)
-    try:
-        with closing(connection):
-            connection.request("GET", "/v1/models", headers={"Authorization": f"Bearer {key}"} if key else {})
-            return connection.getresponse().status
-    except (OSError, HTTPException) as error:
-        raise RigError(f"The gateway does not answer at {gateway.url}: {error}") from error
-
-
-def verify(gateway: Gateway) -> None:
-    if gateway.needs_key and status_of(gateway, None) != 401:
-        run("systemctl", "stop", files.UNIT)
-        raise RigError("The gateway let a request without the key through, and has been stopped.")
-    if (status := status_of(gateway, read_key() if gateway.needs_key else None)) != 200:
-        raise RigError(f"The gateway at {gateway.url} gives status {status}. Are the servers up? See `gpurig status`.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
+from ..commands import find_program
 from ..paths import MODELS
 from ..rig import Rig
 from ..seal import is_intact
@@ -31,5 +32,5 @@ def look(_rig: Rig) -> ServeLook:
             str(path): path.stat().st_size for path in MODELS.glob("*/*/*/**/*") if path.is_file() and is_intact(path)
         },
         ports=ports,
-        has_nginx=gateway.find_nginx() is not None and not gateway.HOLD_PATH.exists(),
+        has_nginx=find_program("nginx") is not None and not gateway.HOLD_PATH.exists(),
     )

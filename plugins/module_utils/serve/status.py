@@ -10,7 +10,7 @@ from .answer import require_weights_on_cards
 from .client import models_at
 from .deployment import DEPLOYMENT_PATH, Server, read
 from .gateway import RECORD_PATH, Gateway
-from .gateway_setup import status_of
+from .gateway_check import status_of
 from .rungs import DESCRIPTIONS
 from .units import alive, running_rung
 

@@ -50,8 +50,11 @@ def running_rung(server: Server) -> Rung | None:
 def _last_change(server: Server) -> float:
     """A repaired file has the same name as the damaged one that the server still holds open."""
     inputs = (f"{server.software}/{RECORD_NAME}", *(source.path for source in server.sources if source.sha256))
-    times = [Path(path).stat().st_mtime for path in inputs if os.access(path, os.F_OK)]
-    return max([TEMPLATE_PATH.stat().st_mtime, *(moment for moment in times if moment <= time.time())])
+    times = [
+        TEMPLATE_PATH.stat().st_mtime,
+        *(Path(path).stat().st_mtime for path in inputs if os.access(path, os.F_OK)),
+    ]
+    return max((moment for moment in times if moment <= time.time()), default=0)  # a later one is a wrong clock's
 
 
 def enabled() -> set[str]:

@@ -6,10 +6,7 @@ import base64
 import hashlib
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any
-
-from ansible import constants
 
 from ...module_utils.driver.look import DriverLook
 from ...module_utils.driver.platforms import driver_packages_among
@@ -25,6 +22,7 @@ from ..driver import needs
 from ..driver.choice import Choice, cards_dropped, choose
 from ..driver.releases import installer_url
 from ..driver.wishes import as_modprobe, read_options, read_patches
+from ..run import private_folder
 
 
 @dataclass(frozen=True)
@@ -154,8 +152,7 @@ def _bundle(rig: Rig, seen: DriverLook, build: Build) -> str:
     kernels = [kernel.release for kernel in seen.kernels if kernel.needed]
     commit = seen.state.commits.get(build.release.source)
     likeness = repr((build.id, commit, rig.host.distribution, rig.host.distribution_version, kernels))
-    folder = Path(vars(constants)["DEFAULT_LOCAL_TMP"])
-    return str(folder / f"gpurig-driver-{hashlib.sha256(likeness.encode()).hexdigest()}.tar.gz")
+    return str(private_folder() / f"gpurig-driver-{hashlib.sha256(likeness.encode()).hexdigest()}.tar.gz")
 
 
 def _summary(rig: Rig, seen: DriverLook, setup: Setup, choice: Choice, changes: tuple[str, ...]) -> tuple[str, ...]:

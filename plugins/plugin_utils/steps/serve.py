@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils.driver.record import branch_of
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Step
 from ...module_utils.models.model import Model
@@ -45,7 +46,7 @@ class Serve:
 
 def decide(context: Context) -> Serve:
     look = context.look("serve", ServeLook)
-    read_pins(context.settings)
+    read_pins(context.settings)  # wrong is wrong, also where nothing is served
     plans = make_plans(context)
     for plan in plans:
         if not plan.fits and not plan.undecided:
@@ -124,7 +125,7 @@ def _obstacle(context: Context, plan: Plan) -> str:
         if gpu.uuid is None:
             return f"Cannot serve: no working NVIDIA driver has the {gpu.label}."
     floor = max(plan.driver_floor, CUDA_13_DRIVER if builds_llama_cpp(context, plan.backend) else 0)
-    branch = int((context.rig.driver.version or "0").partition(".")[0])
+    branch = branch_of(context.rig.driver.version or "0")
     # A CUDA 12 build often runs on a driver below its floor, and the known answer will tell. CUDA 13 never does.
     if floor >= CUDA_13_DRIVER and branch < floor:
         return (

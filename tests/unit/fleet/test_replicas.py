@@ -12,8 +12,8 @@ from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.units import TEMPLATE_PATH
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context, Fleet
+from ansible_collections.gpurig.llm.plugins.plugin_utils.fleet.interruptions import interruptions
 from ansible_collections.gpurig.llm.plugins.plugin_utils.fleet.replicas import find_peers
-from ansible_collections.gpurig.llm.plugins.plugin_utils.fleet.turns import interruptions
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
 
 GROUPS = {"all": ["a", "b", "c", "d"], "rigs": ["a", "b", "c"]}
