@@ -149,7 +149,7 @@ def test_a_gated_model_names_the_setting(job, web):
 
 
 def test_the_disk_is_checked_before_anything_starts(tmp_path, monkeypatch):
-    monkeypatch.setattr(fetch, "_running", lambda: False)
+    monkeypatch.setattr(fetch, "unit_is_active", lambda _unit: False)
     monkeypatch.setattr(fetch, "run", pytest.fail)
     with pytest.raises(RigError, match="Not enough disk space for the model"):
         fetch.start(fetch.Job((fetch.Download("", str(tmp_path / "a/b"), None, 1 << 60, from_hub=True),)))
