@@ -50,6 +50,7 @@ class Tuned:
 class TuneLook:
     tuned: Tuned | None = None
     running: bool = False
+    damaged: bool = False  # there is a record, but it cannot be read
     supposed: bool = False  # not seen but put here by tune.yml, to plan a candidate
 
 
@@ -59,5 +60,8 @@ def is_running() -> bool:
 
 def look(_rig: Rig) -> TuneLook | None:
     """None on a rig that was never tuned, so that no step need load the code which applies a winner."""
-    seen = TuneLook(store.load(RECORD_PATH, Tuned), is_running())
+    try:
+        seen = TuneLook(store.load(RECORD_PATH, Tuned), is_running())
+    except store.DamagedRecordError:
+        seen = TuneLook(running=is_running(), damaged=True)
     return None if seen == TuneLook() else seen

@@ -53,11 +53,9 @@ class Round:
     first_token_s: float
 
 
-def install(requirements: Sequence[str], index: str | None) -> bool:
-    made = ensure_environment(ENVIRONMENT, requirements, python=_PYTHON, index=index, options=("--only-binary=:all:",))
-    if made:
+def install(requirements: Sequence[str], index: str | None) -> None:
+    if ensure_environment(ENVIRONMENT, requirements, python=_PYTHON, index=index, options=("--only-binary=:all:",)):
         run(*_PROGRAM, "--version")  # leaves bytecode, which its own user could not write
-    return made
 
 
 def prepare() -> None:

@@ -22,6 +22,7 @@ from .plan import read_requests
 _LONGEST_BUDGET_S = 12 * 3600
 _TOKENS_PER_WORD = 2  # at the most, with the chat template
 _SPARE_TOKENS = 100
+_LATER_STAGES = {Stage.P2P: "P2P", Stage.SPECULATIVE: "speculative decoding"}
 
 
 @dataclass(frozen=True)
@@ -34,24 +35,26 @@ class Tune:
 
 def decide(context: Context) -> Tune:
     locate("matplotlib", "matplotlib")  # for the plots, which come after the trials
-    if isinstance(context.looks.get("tune"), dict):  # a damaged record is about to be replaced
-        refuse_while_tuning(context)
-    if members(context, CLUSTER):
-        raise RigError("tune.yml measures one rig, and this one serves as part of a cluster (rig_fleet_cluster).")
-    job = make_job(context)
+    job, index = make_job(context), context.settings.python_index()
+    return Tune(store.encode(job), locked("load_tool"), index, (_agenda(job),) if context.check_mode else ())
+
+
+def _agenda(job: Job) -> str:
     names = [each.title for each in job.candidates if each.stage in (Stage.PLANNED, Stage.PLAIN, Stage.SPLIT)]
-    agenda = f"To try: {'; '.join(names)}; then P2P, speculative decoding and {len(job.sweep)} other power limits."
-    index = context.settings.python_index()
-    return Tune(store.encode(job), locked("load_tool"), index, (agenda,) if context.check_mode else ())
+    stages = {each.stage for each in job.candidates}
+    later = [words for stage, words in _LATER_STAGES.items() if stage in stages]
+    later += [f"other power limits ({len(job.sweep)})"] if job.sweep else []
+    return f"To try: {'; '.join(names)}{'; then ' if later else ''}{', '.join(later)}."
 
 
 def make_job(context: Context) -> Job:
+    refuse_while_tuning(context)
     settings = context.settings
     budget_s = _budget_s(settings)
     requests = read_requests(context)
     if not requests:
         raise RigError("There is nothing to tune: rig_serve_backend is none.")
-    if settings.raw("rig_fleet_cluster"):
+    if members(context, CLUSTER):
         raise RigError("A rig in a cluster (rig_fleet_cluster) cannot be tuned: trials run on one rig.")
     request = requests[0]
     workload = _workload(settings, request.wishes.goal)

@@ -10,7 +10,7 @@ from dataclasses import replace
 from ...module_utils.errors import RigError
 from ...module_utils.serve.launch import Rung
 from ...module_utils.serve.rungs import DESCRIPTIONS, LADDER
-from ...module_utils.tune.record import Setup, Subject, Tuned, TuneLook
+from ...module_utils.tune.record import RECORD_PATH, Setup, Subject, Tuned, TuneLook
 from ..backends.registry import choose_backend
 from ..context import Context
 from ..planner.hardware import Hardware
@@ -20,6 +20,7 @@ from ..planner.wishes import Wishes
 from ..settings import squeeze
 
 _TRIAL_PORT_OFFSET = 200  # the gateway must not send anyone to a server that is on trial
+_DAMAGED = f"{RECORD_PATH} is damaged, so the rig is untuned. Run playbooks/tune.yml again, or delete the file."
 _CHANGES = {
     "cards": "the cards have",
     "model": "the model has",
@@ -47,21 +48,25 @@ def lapse(tuned: Tuned, now: Subject) -> str:
     return next(changed, "")
 
 
-def recorded(context: Context) -> Tuned | None:
-    return context.look("tune", TuneLook).tuned
+def seen(context: Context) -> TuneLook:
+    return context.look("tune", TuneLook) if context.looks.get("tune") else TuneLook()
 
 
 def refuse_while_tuning(context: Context) -> None:
-    if context.look("tune", TuneLook).running:
+    if seen(context).running:
         raise RigError("tune.yml is at work on this rig. Wait for it, or end it with `sudo gpurig tune stop`.")
 
 
 def plan_as_tuned(context: Context, hardware: Hardware, requests: Sequence[Request]) -> tuple[Plan, ...]:
-    tuned = recorded(context)
+    look = seen(context)
+    tuned = look.tuned
+    if look.damaged and requests:
+        plan, *rest = plan_all(hardware, requests)
+        return _noting(plan, _DAMAGED), *rest
     if tuned is None or not requests:
         return plan_all(hardware, requests)
     main, *others = requests
-    if context.look("tune", TuneLook).supposed:
+    if look.supposed:
         main = replace(main, port_offset=_TRIAL_PORT_OFFSET)
     why_not = lapse(tuned, subject_of(context, main))
     if not why_not:

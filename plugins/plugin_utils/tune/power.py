@@ -15,8 +15,8 @@ from ...module_utils.tune.record import Tuned
 from ..context import Context
 from ..power.targets import target_watts, within_supply
 from ..power.wishes import Kind, limit_wishes
-from ..steps.plan import read_requests
-from .apply import lapse, recorded, refuse_while_tuning, subject_of
+from ..steps.plan import read_hardware, read_requests
+from .apply import lapse, refuse_while_tuning, seen, subject_of
 
 _STEPS = (0.9, 0.8, 0.7, 0.6)
 _AMOUNT = r"(\d+(?:\.\d+)?)\s*(?:watts?|w|(%|percent))?"
@@ -45,8 +45,9 @@ def as_tuned(
 
 
 def _automatic_cards(context: Context) -> list[Gpu]:
-    wishes = limit_wishes(context.rig, context.settings)
-    settable = (gpu for gpu in context.gpus if gpu.power.min_watts and not context.blockers(Step.POWER, gpu.address))
+    """No trial says anything about a card that the planner leaves out, such as the display's."""
+    wishes, planned = limit_wishes(context.rig, context.settings), read_hardware(context).gpus
+    settable = (gpu for gpu in planned if gpu.power.min_watts and not context.blockers(Step.POWER, gpu.address))
     return [gpu for gpu in settable if wishes[gpu.address].kind is Kind.AUTO]
 
 
@@ -57,7 +58,7 @@ def _or_present(targets: Mapping[str, int], cards: list[Gpu]) -> dict[str, int]:
 
 def _winner_in_force(context: Context) -> Tuned | None:
     refuse_while_tuning(context)  # a trial's limit would be taken for the owner's own
-    tuned = recorded(context)
+    tuned = seen(context).tuned
     requests = read_requests(context) if tuned and tuned.watts else []
     return tuned if tuned and requests and not lapse(tuned, subject_of(context, requests[0])) else None
 
@@ -83,14 +84,16 @@ def _wanted(context: Context, cards: list[Gpu], untuned: Mapping[str, int]) -> l
     typed = context.settings.joined(_SETTING).lower()
     if context.settings.is_off(_SETTING):
         return []
-    if typed in ("auto", "true", "yes"):
+    if typed in ("auto", "true", "yes", "on"):
         return [{address: 5 * round(watts * step / 5) for address, watts in untuned.items()} for step in _STEPS]
-    if re.sub(_AMOUNT, "", typed).strip(" ,[]'\""):
+    amounts = [(float(number), bool(percent)) for number, percent in re.findall(_AMOUNT, typed)]
+    # 0.8 is a share to whoever types it, and would become the card's lowest limit.
+    if re.sub(_AMOUNT, "", typed).strip(" ,[]'\"") or any(amount <= 1 for amount, _ in amounts):
         raise context.settings.refusal(_SETTING, "auto, off, or a list of watts or percentages, such as 220,80%")
     stock = {gpu.address: gpu.power.default_watts or untuned[gpu.address] for gpu in cards}
     return [
-        {address: float(number) * (watts / 100 if percent else 1) for address, watts in stock.items()}
-        for number, percent in re.findall(_AMOUNT, typed)
+        {address: amount * (watts / 100 if percent else 1) for address, watts in stock.items()}
+        for amount, percent in amounts
     ]
 
 

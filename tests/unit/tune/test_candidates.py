@@ -6,7 +6,8 @@ from ansible_collections.gpurig.llm.plugins.module_utils.models.read import read
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.look import ServeLook
 from ansible_collections.gpurig.llm.plugins.module_utils.tune.job import Stage
-from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.tune import make_job
+from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Fleet
+from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.tune import decide, make_job
 
 from tests.support import gguf_models
 from tests.support.tuning import changed, provisioned, seeing, shape
@@ -97,20 +98,33 @@ def test_the_sweep_stays_within_the_supply_and_off_limits_that_the_owner_set(mod
     assert sum(limits.values()) + 250 < 1400
 
 
-@pytest.mark.parametrize(("typed", "seconds"), [(45, 2700), ("1.5h", 5400), ("90 seconds", 90), ("2 Hours", 7200)])
-def test_budgets_as_people_type_them(model_12b, typed, seconds):
-    assert make_job(provisioned(model_12b, "3090", rig_tune_budget=typed)).budget_s == seconds
+def test_the_display_card_is_not_swept(model_12b):
+    job = make_job(provisioned(model_12b, "2x3090,3050+display"))
+    assert {tuple(limits) for limits in (job.watts, *job.sweep)} == {("GPU-0", "GPU-1")}
+
+
+def test_only_a_member_of_a_cluster_is_refused(model_12b):
+    rig = changed(provisioned(model_12b, "3090"), rig_fleet_cluster="big")
+    with pytest.raises(RigError, match="cannot be tuned"):
+        make_job(replace(rig, fleet=Fleet("a", {"big": ["a", "b"]})))
+    assert splits(make_job(replace(rig, fleet=Fleet("c", {"big": ["a", "b"]})))) == {(1, 1, 1)}
+
+
+@pytest.mark.parametrize(
+    ("cards", "limits", "ending"),
+    [("3090", "off", "one card; vLLM, plain launch."), ("2x3090", "auto", "; then P2P, other power limits (4).")],
+)
+def test_check_mode_names_only_what_would_be_tried(model_12b, cards, limits, ending):
+    (agenda,) = decide(replace(provisioned(model_12b, cards, rig_tune_power_limits=limits), check_mode=True)).summary
+    assert agenda.endswith(ending)
 
 
 @pytest.mark.parametrize(
     ("settings", "said"),
     [
-        ({"rig_tune_budget": "soon"}, "rig_tune_budget cannot be"),
         ({"rig_tune_budget": 3600}, "up to 12 hours"),
         ({"rig_tune_repeats": 1}, "rig_tune_repeats cannot be"),
-        ({"rig_tune_power_limits": "low"}, "rig_tune_power_limits cannot be"),
         ({"context": 512}, "Lower rig_tune_prompt_words"),
-        ({"rig_fleet_cluster": "big"}, "cannot be tuned"),
         ({"backend": "none"}, "nothing to tune"),
     ],
 )

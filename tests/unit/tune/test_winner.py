@@ -5,11 +5,13 @@ import sys
 from dataclasses import replace
 
 import pytest
+from ansible_collections.gpurig.llm.plugins.module_utils import survey
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.models.look import KnownModels
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
+from ansible_collections.gpurig.llm.plugins.module_utils.tune import record
 from ansible_collections.gpurig.llm.plugins.module_utils.tune.record import TuneLook
-from ansible_collections.gpurig.llm.plugins.plugin_utils.steps import power, serve
+from ansible_collections.gpurig.llm.plugins.plugin_utils.steps import power, serve, tune
 
 from tests.support.planning import shapes
 from tests.support.tuning import after_power_step, changed, figures, provisioned, seeing, served, shape, tuned
@@ -83,6 +85,40 @@ def test_it_lapses_and_the_limits_go_back(rig, model_12b, change, why):
 
 def test_removing_the_record_undoes_it(rig):
     assert outcome(seeing(rig, tune=None)) == ([(4, 1)], "pcie", [275] * 4)
+
+
+@pytest.fixture
+def with_record(rig, tmp_path, monkeypatch):
+    """The rig as a survey finds it, with these bytes for a record."""
+    monkeypatch.setattr(record, "RECORD_PATH", tmp_path / "tuned.json")
+    monkeypatch.setattr(record, "EARLIER_PATH", tmp_path / "earlier.json")
+
+    def surveyed(content):
+        record.RECORD_PATH.write_bytes(content)
+        return seeing(rig, tune=survey._tried(record.look, rig.rig))
+
+    return surveyed
+
+
+@pytest.mark.parametrize("content", [b"", b"\0\0\xff", b'{"format": 1, "subj', b'{"format": 1}', b"[]"])
+def test_a_damaged_record_is_named_and_kept_and_the_rig_serves_untuned(with_record, content):
+    damaged = with_record(content)
+    assert outcome(damaged) == ([(4, 1)], "pcie", [275] * 4)
+    assert "/var/lib/gpurig/tuned.json is damaged" in serve.decide(damaged).summary[0]
+    assert record.RECORD_PATH.read_bytes() == content
+
+
+def test_a_damaged_record_can_be_replaced_but_hides_no_tuning_under_way(with_record):
+    assert tune.make_job(with_record(b"{")).candidates
+    record.EARLIER_PATH.touch()
+    with pytest.raises(RigError, match="gpurig tune stop"):
+        tune.make_job(with_record(b"{"))
+
+
+@pytest.mark.parametrize("step", [power, serve, tune])
+def test_a_record_from_a_newer_gpurig_is_neither_used_nor_replaced(with_record, step):
+    with pytest.raises(RigError, match="from a newer gpurig"):
+        step.decide(with_record(b'{"format": 2}'))
 
 
 def test_a_limit_that_the_owner_lowered_since_is_not_raised(rig):
