@@ -1,3 +1,5 @@
+from itertools import permutations
+
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.nvidia import parse
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.nvidia.run import measure, safe_cards
@@ -57,7 +59,17 @@ def test_a_test_that_waives_itself_is_no_result(tmp_path, name):
     assert (result.text, result.data_right) == ("did not finish (status 2): Waiving test.", None)
 
 
-def test_a_pair_that_hung_is_kept_from_them():
+@pytest.mark.parametrize(
+    "doubtful",
+    [
+        [Pair("a", "c", Verdict.HANG)],
+        [Pair("a", "c", Verdict.HANG, "in NCCL on 2 cards", peer_gbps=26.0)],
+        [Pair("a", "c", Verdict.SKIPPED, held_by="iommu_translating")],
+        [],
+    ],
+)
+def test_a_pair_that_hung_or_was_never_tried_is_kept_from_them(doubtful):
     gpus = [Gpu(address, p2p_status=dict.fromkeys("abc", "OK")) for address in "abc"]
-    pairs = (Pair("a", "b", Verdict.CORRUPT, peer_gbps=26.0), Pair("a", "c", Verdict.HANG))
+    tried = (Pair(*ends, Verdict.CORRUPT, peer_gbps=26.0) for ends in permutations("abc", 2) if ends != ("a", "c"))
+    pairs = (*tried, *doubtful)
     assert [gpu.address for gpu in safe_cards(gpus, Proof(pairs=pairs))] == ["a", "b"]

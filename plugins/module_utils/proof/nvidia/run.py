@@ -22,7 +22,7 @@ from ...serve.installed import installed_in
 from ...serve.launch import Rung
 from ..agenda import Wishes, make_agenda
 from ..prove import NCCL_OFF, NCCL_ON
-from ..record import Proof
+from ..record import Proof, Verdict
 from ..trust import trusted_rung
 from ..upkeep import Upkeep, servers_paused
 from .results import RESULTS_PATH, Result, Results
@@ -125,10 +125,14 @@ def _program(tool: Tool, toolkit: Path, capabilities: Sequence[str], mirrors: Ma
 
 def safe_cards(gpus: Sequence[Gpu], proof: Proof) -> list[Gpu]:
     """These programs use P2P wherever the driver offers it, so they get no pair that hung or that was held back."""
-    untried = {frozenset((pair.source, pair.target)) for pair in proof.pairs if pair.peer_gbps is None}
+    survived = {
+        (pair.source, pair.target)
+        for pair in proof.pairs
+        if pair.peer_gbps is not None and pair.verdict != Verdict.HANG
+    }
     safe: list[Gpu] = []
     for gpu in gpus:
         offered = (other.address for other in safe if gpu.p2p_status.get(other.address) == "OK")
-        if not any(frozenset((gpu.address, other)) in untried for other in offered):
+        if all({(gpu.address, other), (other, gpu.address)} <= survived for other in offered):
             safe.append(gpu)
     return safe
