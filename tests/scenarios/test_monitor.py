@@ -28,6 +28,10 @@ def test_a_card_drops_to_x4_and_the_metric_and_the_alert_follow(rigs):
     assert {"GpurigLinkNarrowed", "GpurigWarning"} <= firing_alerts(RULES, before, after)
     assert not {"GpurigLinkNarrowed", "GpurigWarning"} & firing_alerts(RULES, before, before)
 
+    rig.play(extra_vars={"rig_monitor": False}, args=["--tags", "monitor"]).succeeded()
+    assert not rig.host.service("gpurig-watch.timer").is_running
+    assert not rig.host.file(f"{collector}/gpurig.prom").exists
+
 
 def test_a_frozen_server_is_restarted_and_a_stopped_one_is_not(rigs):
     rig = rigs.provisioned()

@@ -25,9 +25,14 @@ class Watch:
     start_timeout_s: int = 1800
 
     @property
+    def possible_metrics_paths(self) -> tuple[Path, ...]:
+        folders = [self.metrics_folder] if self.metrics_folder else [*_USUAL_FOLDERS, str(paths.RUNTIME)]
+        return tuple(Path(folder, "gpurig.prom") for folder in folders)
+
+    @property
     def metrics_path(self) -> Path:
-        found = next((folder for folder in _USUAL_FOLDERS if Path(folder).is_dir()), paths.RUNTIME)
-        return Path(self.metrics_folder or found) / "gpurig.prom"
+        *usual, last = self.possible_metrics_paths
+        return next((path for path in usual if path.parent.is_dir()), last)
 
 
 def load_watch() -> Watch:

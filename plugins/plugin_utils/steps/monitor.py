@@ -13,6 +13,7 @@ from ..context import Context
 class MonitorDecision:
     on: bool
     record: str  # the text of /etc/gpurig/watch.json
+    old_metrics: tuple[str, ...]  # which node_exporter would go on serving as the rig's present state
 
 
 def decide(context: Context) -> MonitorDecision:
@@ -26,4 +27,5 @@ def decide(context: Context) -> MonitorDecision:
         restarts_per_hour=settings.integer("rig_monitor_restarts") or 0,
         start_timeout_s=settings.start_timeout_s(),
     )
-    return MonitorDecision(settings.flag("rig_monitor"), store.encode(watch))
+    on = settings.flag("rig_monitor")
+    return MonitorDecision(on, store.encode(watch), () if on else tuple(map(str, watch.possible_metrics_paths)))

@@ -16,3 +16,9 @@
       - name: gpurig-watch.timer
         enabled: "{{ _rig_monitor_step.monitor.on }}"
         state: "{{ _rig_monitor_step.monitor.on | ternary('started', 'stopped') }}"
+
+- name: Leave no metrics behind where nothing renews them
+  ansible.builtin.file:
+    path: "{{ item }}"
+    state: absent
+  loop: "{{ _rig_monitor_step.monitor.old_metrics }}"

@@ -1,0 +1,28 @@
+"""Where the metrics go, and that none stay once the watch is off."""
+
+import pytest
+from ansible_collections.gpurig.llm.plugins.module_utils.rig import Rig
+from ansible_collections.gpurig.llm.plugins.module_utils.watch import record
+from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
+from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
+from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.monitor import decide
+
+
+def test_metrics_go_to_a_collector_once_there_is_one(tmp_path, monkeypatch):
+    monkeypatch.setattr(record, "_USUAL_FOLDERS", (str(tmp_path / "absent"), str(tmp_path / "collector")))
+    assert str(record.Watch().metrics_path) == "/run/gpurig/gpurig.prom"
+    (tmp_path / "collector").mkdir()
+    assert record.Watch().metrics_path == tmp_path / "collector/gpurig.prom"
+    assert str(record.Watch("/srv/metrics").metrics_path) == "/srv/metrics/gpurig.prom"
+
+
+@pytest.mark.parametrize(
+    ("folder", "written"),
+    [("auto", "/var/lib/prometheus/node-exporter/gpurig.prom"), ("/srv/metrics/", "/srv/metrics/gpurig.prom")],
+)
+def test_only_turning_it_off_removes_the_metrics(folder, written):
+    def removed(on):
+        return decide(Context(Rig(), settings=Settings({"rig_monitor": on, "rig_monitor_metrics_dir": folder})))
+
+    assert written in removed("off").old_metrics
+    assert removed("on").old_metrics == ()
