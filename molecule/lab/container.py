@@ -4,7 +4,6 @@ import os
 import platform
 import re
 import shlex
-import socket
 import subprocess
 import sys
 import time
@@ -23,10 +22,9 @@ from .driver_files import STANDINS
 from .host import CACHE, PROJECT, LabError, UnavailableError, as_root, ensure_packages, locked, remove, run
 from .image import KERNELS, image
 from .layout import Folder, Setup
-from .ssh import Ssh, private_key
+from .ssh import BOOT_ID, Ssh, free_port, private_key
 
 CONTAINERS = CACHE / "containers"
-_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _PATIENCE_S = 300
 # What a host that is itself a container may lack: rights over a network, cgroups, and a disk that takes overlays.
 _TRIAL = """ip link set lo up
@@ -77,7 +75,6 @@ class Container:
     ) -> "Container":
         """Give it this hardware and a fresh Debian, in place of any container of this name."""
         description = spec.describe(rig, overrides)
-        spec.parse(description)
         built, variables = prepare(debian, mirrors)
         return self._set_up(Setup(description, str(built), variables=variables))
 
@@ -87,7 +84,7 @@ class Container:
             raise LabError(f"To be cloned, {original.name} must be another container, and a stopped one.")
         setup = original.folder.load()
         layers = [str(original.folder.upper), *setup.layers]
-        return self._set_up(replace(setup, rig=spec.merge(setup.rig, overrides or {}), layers=layers))
+        return self._set_up(replace(setup, rig=spec.altered(setup.rig, overrides), layers=layers))
 
     def _set_up(self, setup: Setup) -> "Container":
         self.remove()
@@ -124,14 +121,14 @@ class Container:
     def reboot(self, overrides: Mapping[str, Any] | None = None, *, kernel: str | None = None) -> None:
         """Reboot, with these changes to the hardware or firmware, picking this kernel from GRUB's menu once."""
         setup = self.folder.load()
-        self.folder.save(replace(setup, rig=spec.merge(setup.rig, overrides or {}), menu_choice=kernel))
-        before = self.run(_BOOT_ID)
+        self.folder.save(replace(setup, rig=spec.altered(setup.rig, overrides), menu_choice=kernel))
+        before = self.run(BOOT_ID)
         self.ssh.attempt("systemctl reboot")
         self._await_boot(before)
 
     def cut_power(self) -> None:
         """Kill every process at once, and boot again. What was written to the disk stays, synced or not."""
-        before = self.run(_BOOT_ID)
+        before = self.run(BOOT_ID)
         self.folder.control.write_text("reset")
         self._await_boot(before)
 
@@ -149,8 +146,7 @@ class Container:
 
     def forward(self, port: int) -> int:
         """Lead a free loopback port of this machine to a port in the rig, until its next reboot."""
-        with socket.create_server(("127.0.0.1", 0)) as probe:
-            local = int(probe.getsockname()[1])
+        local = free_port()
         tunnel = ["-o", "ControlPath=none", "-o", "ExitOnForwardFailure=yes", "-L", f"{local}:127.0.0.1:{port}"]
         subprocess.run(self.ssh.argv("-fN", *tunnel), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL, check=True)
         return local
@@ -178,7 +174,7 @@ class Container:
         def booted() -> bool:
             if not self.folder.running():
                 raise self._failure("went down")
-            answer = self.ssh.attempt(_BOOT_ID)
+            answer = self.ssh.attempt(BOOT_ID)
             return answer.returncode == 0 and answer.stdout != previous_id
 
         self._await("boot", booted)

@@ -70,7 +70,7 @@ def rig_names() -> list[str]:
     return sorted(path.stem for path in RIGS.glob("*.yml"))
 
 
-def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
+def _merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, Any]:
     """Lay one description over another.
 
     `gpus` as a list replaces the cards, and as a map by position alters some. `every_gpu` alters all that are
@@ -81,6 +81,7 @@ def merge(base: Mapping[str, Any], overrides: Mapping[str, Any]) -> dict[str, An
     if isinstance(given, Mapping):
         gpus = [gpu | every for gpu in base.get("gpus", [])]
         for position, changes in given.items():
+            _require("card at position", str(position), [str(place) for place in range(len(gpus))])
             gpus[int(position)] |= changes
     else:
         gpus = [every | gpu for gpu in given]
@@ -93,7 +94,14 @@ def describe(name: str, overrides: Mapping[str, Any] | None = None) -> dict[str,
     _require("rig", name, rig_names())
     own = yaml.safe_load((RIGS / f"{name}.yml").read_text())
     inherited = describe(own["like"]) if "like" in own else {}
-    return merge(merge(inherited, own) | {"name": name}, overrides or {})
+    return altered(_merge(inherited, own) | {"name": name}, overrides)
+
+
+def altered(description: Mapping[str, Any], overrides: Mapping[str, Any] | None) -> dict[str, Any]:
+    """With these overrides. A mistake is named now, since a container that had stored it could never boot again."""
+    merged = _merge(description, overrides or {})
+    parse(merged)
+    return merged
 
 
 def parse(description: Mapping[str, Any]) -> RigSpec:

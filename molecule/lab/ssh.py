@@ -1,10 +1,18 @@
 """SSH to a lab machine behind a loopback port."""
 
+import socket
 import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from .host import CACHE, cached, ensure_packages, run, write
+
+BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
+
+
+def free_port() -> int:
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return int(probe.getsockname()[1])
 
 
 def private_key() -> Path:

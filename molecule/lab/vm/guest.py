@@ -17,14 +17,13 @@ from typing import Any
 from .. import playbook
 from ..host import LabError, ensure_packages, run, write
 from ..server import serving
-from ..ssh import Ssh
+from ..ssh import BOOT_ID, Ssh, free_port
 from . import release
 from .card import Card
 from .images import SCRIPTS, Workshop, disk, workshop
 
 CARDS = 2
 _LAB_ADDRESS = "10.0.2.100"  # also in scripts/make
-_BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 _BOOT_PATIENCE_S = 900
 # The guest has no sudo, and emulation makes each round trip slow.
 _CONNECTION = {"ansible_user": "root", "ansible_timeout": 120, "ansible_python_interpreter": "/usr/bin/python3"}
@@ -59,7 +58,7 @@ class Guest:
         return playbook.play(self.folder / "inventory.yml", path, extra_vars, args)
 
     def boot_id(self) -> str:
-        return self.run(_BOOT_ID)
+        return self.run(BOOT_ID)
 
     def reboot(self) -> None:
         before = self.boot_id()
@@ -68,7 +67,7 @@ class Guest:
 
     def await_boot(self, previous_id: str = "") -> None:
         deadline = time.monotonic() + _BOOT_PATIENCE_S
-        while self.ssh.attempt(_BOOT_ID).stdout.strip() in ("", previous_id):
+        while self.ssh.attempt(BOOT_ID).stdout.strip() in ("", previous_id):
             if self.qemu.poll() is not None or time.monotonic() > deadline:
                 logs = "".join(log.read_text(errors="replace")[-3000:] for log in self.folder.glob("*.log"))
                 raise LabError(f"The VM did not boot:\n{logs}")
@@ -95,7 +94,7 @@ def booted(*, secure_boot: bool = False) -> Iterator[Guest]:
     ):
         folder = Path(scratch)
         run([*shop.program("qemu-img"), "create", "-fqcow2", "-Fraw", "-b", images / "disk.img", folder / "disk.qcow2"])
-        ssh, port = Ssh("vm", folder / "ssh_config"), _free_port()
+        ssh, port = Ssh("vm", folder / "ssh_config"), free_port()
         ssh.configure(port)
         variables = ssh.inventory_variables() | _CONNECTION
         variables |= release.variables(shop, f"http://{_LAB_ADDRESS}")
@@ -118,11 +117,6 @@ def booted(*, secure_boot: bool = False) -> Iterator[Guest]:
         finally:
             qemu.kill()
             qemu.wait()
-
-
-def _free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
 
 
 def _firmware(shop: Workshop, images: Path, folder: Path, secure_boot: bool) -> list[str]:

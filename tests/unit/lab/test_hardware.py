@@ -3,14 +3,15 @@
 import re
 
 import pytest
-from lab.host import LabError, ensure_packages, run
+from lab import container, reports
+from lab.host import LabError
+from lab.layout import Setup
 from lab.simulate import simulate
 from lab.spec import describe, parse, rig_names
 
 
 def lspci(simulation, address):
-    ensure_packages("pciutils")
-    return run(["lspci", "-A", "linux-sysfs", "-O", f"sysfs.path={simulation.root}/sys/bus/pci", "-vvv", "-s", address])
+    return reports.lspci(simulation, f"-vvv -s {address}")
 
 
 def first_card(simulation):
@@ -87,8 +88,18 @@ def test_overrides_alter_one_card_and_keep_what_it_inherits():
         ("quad-3090", {"platform": "x299"}, "x299.*x399"),
         ("quad-3090", {"every_gpu": {"rebar": False}}, "rebar.*locked"),
         ("quad-3090", {"every_gpu": {"card": 3091}}, "3091.*3090"),
+        ("quad-3090", {"gpus": {4: {"width": 4}}}, "position 4.*0, 1, 2, 3"),
     ],
 )
 def test_a_mistake_in_a_description_is_named(name, overrides, message):
     with pytest.raises(LabError, match=message):
-        parse(describe(name, overrides))
+        describe(name, overrides)
+
+
+def test_a_mistake_in_a_reboots_overrides_is_not_stored(tmp_path, monkeypatch):
+    monkeypatch.setattr(container, "CONTAINERS", tmp_path)
+    rig, setup = container.Container("mine"), Setup(describe("quad-3090"), "image")
+    rig.folder.save(setup)
+    with pytest.raises(LabError, match="widht"):
+        rig.reboot({"gpus": {1: {"widht": 4}}})
+    assert rig.folder.load() == setup
