@@ -26,7 +26,7 @@ from ..planner.planner import Request, plan_all
 from ..planner.wishes import Wishes, read_wishes
 from ..settings import squeeze
 
-_CURED_BY_THE_DRIVER_STEP = ("nouveau_bound", "driver_mismatch")
+_CURED_BY_THE_DRIVER_STEP = ("nouveau_bound", "driver_mismatch", "open_modules_needed")
 _FIRST_WITH_PCIE_SWITCH = (0, 36)  # the oldest vLLM that is known to have it
 
 

@@ -3,11 +3,26 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.cards import GIB
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
+from ansible_collections.gpurig.llm.plugins.module_utils.findings import Step
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Driver, Gpu, Process, Rig
 from ansible_collections.gpurig.llm.plugins.plugin_utils.planner.what_if import imagine
 
 from tests.support.gguf_models import Recipe
-from tests.support.planning import AWQ, EXL3, FP8, dense, experts, option, plan, plans, report, said, shapes, small
+from tests.support.planning import (
+    AWQ,
+    EXL3,
+    FP8,
+    dense,
+    experts,
+    option,
+    plan,
+    plans,
+    report,
+    said,
+    shapes,
+    situation,
+    small,
+)
 
 
 def used(made):
@@ -58,6 +73,20 @@ def test_slow_and_display_cards_are_left_out_while_others_will_do(folder):
 def test_a_lost_card_is_left_out_with_the_reason(folder):
     made = plan(changed("2x3090", card1={"lost": True}), folder(small()))
     assert (used(made), "0000:01:00.0 is left out: it is off the bus" in said(made)) == ([[2]], True)
+
+
+@pytest.mark.parametrize(
+    ("bound", "driver"),
+    [
+        ("nouveau", Driver()),
+        ("nvidia", Driver("595.71.05", "610.57.04")),
+        ("nvidia", Driver("595.71.05", open_modules=False)),
+    ],
+)
+def test_a_card_that_only_waits_for_the_driver_step_is_planned_for(folder, bound, driver):
+    rig = replace(changed("5090", card1={"kernel_driver": bound}), driver=driver)
+    assert situation(rig, "").blockers(Step.SERVE)
+    assert used(plan(rig, folder(small()))) == [[1]]
 
 
 def test_a_small_card_beside_large_ones_gets_no_replica(folder):
