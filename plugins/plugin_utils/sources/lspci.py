@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ...module_utils.errors import RigError
 from ...module_utils.observe.config_space import FULL_SIZE
 from ...module_utils.observe.pci import ADDRESS, Device, fill, gpus_of, is_card, normal_address
-from ...module_utils.rig import Gpu, Host, Rig
+from ...module_utils.rig import Gpu, Host, PortKind, Rig
 from .lspci_device import config_of, parse_device
 
 _AGAIN = "Make it again with `sudo lspci -nnDvvvxxxx > lspci.txt`."
@@ -91,9 +91,11 @@ def parse(text: str) -> Rig:
     if gpus and not any(device.registers.link.max_width or device.registers.dead for device in devices.values()):
         raise RigError(f"comes from lspci without -vvv or without root, so it shows no links. {_AGAIN}")
     unknown = (
-        "The driver, the IOMMU's mode, the kernel log, power and temperatures: an lspci listing does not show them."
+        "The driver, the IOMMU's mode, the kernel log, power and temperatures: an lspci listing does not show them.",
+        # A cut between two devices can leave no trace.
+        f"Anything after {paragraphs[-1].address}, where the listing ends. If a card is missing, the file is cut off.",
     )
-    return Rig(source="lspci", host=host_of(devices), gpus=gpus, unknown=(unknown, *unseen_ports(gpus)))
+    return Rig(source="lspci", host=host_of(devices), gpus=gpus, unknown=(*unknown, *unseen_ports(gpus)))
 
 
 def _merged(fullest: Paragraph, shortest: Paragraph) -> Device:
@@ -140,15 +142,28 @@ def _is_cut_off(paragraphs: list[Paragraph], devices: Mapping[str, Device]) -> b
     if dumped not in (0, 64, 128, 256, FULL_SIZE) or (not dumped and earlier and config_of(earlier[0].body)):
         return True
     registers = devices[last.address].registers
-    if is_card(registers.vendor_id, registers.class_code) and not dumped and "Kernel " not in last.body:
-        has_half_a_link = "Control: I/O" in last.body and "LnkSta:" not in last.body
-        if has_half_a_link or any("Kernel modules" in paragraph.body for paragraph in earlier):
-            return True
+    if is_card(registers.vendor_id, registers.class_code) and not dumped and _last_card_is_partial(paragraphs):
+        return True
     # A whole listing goes on to whatever is plugged into each port. One made with -s or -d need not.
     return "0000:00:00.0" in devices and any(
         f"{paragraph.address.partition(':')[0]}:{bus:02x}" > _bus_of(last.address)
         for paragraph in paragraphs
         if (bus := devices[paragraph.address].registers.secondary_bus)
-        and "DLActive+" in paragraph.body
-        and "HotPlug+" not in paragraph.body
+        and _is_occupied(paragraph, devices[paragraph.address])
     )
+
+
+def _last_card_is_partial(paragraphs: list[Paragraph]) -> bool:
+    """Half a card would seem to lack Resizable BAR. A whole one ends with its driver or modules, then an empty line."""
+    body = paragraphs[-1].body
+    if "Kernel " in body:
+        return False
+    verbose = any("Control: I/O" in paragraph.body for paragraph in paragraphs)
+    closed = "LnkSta:" in body and re.search(r"\n[ \t]*\n", body) is not None
+    return (verbose and not closed) or any("Kernel modules" in paragraph.body for paragraph in paragraphs)
+
+
+def _is_occupied(paragraph: Paragraph, port: Device) -> bool:
+    """A switch always has ports below its upstream one. A hot-plug port can claim a link with nothing on it."""
+    linked = "DLActive+" in paragraph.body and "HotPlug+" not in paragraph.body
+    return linked or port.registers.kind == PortKind.UPSTREAM

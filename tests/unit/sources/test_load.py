@@ -2,6 +2,7 @@ import gzip
 import json
 import re
 import textwrap
+from contextlib import suppress
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils import store
@@ -9,6 +10,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.observe.live import observe_pcie
 from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import judge
 from ansible_collections.gpurig.llm.plugins.plugin_utils.sources import load as loader
+from ansible_collections.gpurig.llm.plugins.plugin_utils.sources.lspci import paragraphs_of
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from lab.reports import bug_report, lspci
@@ -101,6 +103,29 @@ def test_a_listing_cut_between_devices_is_refused(samples, load):
     first_card = next(number for number, paragraph in enumerate(paragraphs) if "VGA compatible" in paragraph)
     with pytest.raises(RigError, match="is cut off"):
         load("\n\n".join(paragraphs[:first_card]) + "\n")
+
+
+def test_a_listing_cut_below_a_switchs_upstream_port_is_refused(samples, load):
+    listing = "00:00.0 Host bridge: AMD\n\n" + samples["lspci"].replace("DLActive+", "DLActive-")
+    upstream = "50:00.0 PCI bridge: PLX\n\tBus: primary=50, secondary=51\n\tExpress (v2) Upstream Port, MSI 00\n\n"
+    assert len(load(listing).gpus) == 4
+    with pytest.raises(RigError, match=r"is cut off at device 0000:50:00\.0"):
+        load(listing + upstream)
+
+
+def test_wherever_a_listing_is_cut_no_card_is_misread_and_its_end_is_named(samples, load):
+    lines = re.sub(r"\tKernel modules.*\n", "", samples["lspci"]).splitlines(keepends=True)
+    whole = bus_facts(load("".join(lines)).gpus)
+    last_card = max(number for number, line in enumerate(lines) if "VGA compatible" in line)
+    counts = set()
+    for end in range(last_card - 2, len(lines)):
+        listing = "".join(lines[:end])
+        with suppress(RigError):
+            rig = load(listing)
+            counts.add(len(rig.gpus))
+            assert bus_facts(rig.gpus) == whole[: len(rig.gpus)]
+            assert f"Anything after {paragraphs_of(listing)[-1].address}, where the listing ends" in rig.unknown[1]
+    assert counts == {3, 4}
 
 
 @pytest.mark.parametrize(("name", "cause"), [("absent", "No such file"), (".", "Is a directory")])
