@@ -47,8 +47,8 @@ _KINDS = {
 
 def text_settings(config: dict[str, Any]) -> dict[str, Any]:
     """The language model's settings, flat, under their usual names and with no nulls."""
-    merged = {**config, **(config.get("text_config") or config.get("llm_config") or {})}
-    given = {key: value for key, value in merged.items() if value is not None}
+    inner = config.get("text_config") or config.get("llm_config") or {}
+    given = {key: value for level in (config, inner) for key, value in level.items() if value is not None}
     aliased = {name: given[alias] for name, aliases in _ALIASES.items() for alias in aliases if alias in given}
     return {**_FAMILY_DEFAULTS.get(given.get("model_type", ""), {}), **aliased, **given}
 

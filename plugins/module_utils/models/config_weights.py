@@ -39,8 +39,6 @@ def describe_quantisation(text: dict[str, Any]) -> Weights:
 def apportion(text: dict[str, Any], shape: Shape, total_bytes: int, names: Collection[str]) -> tuple[Shape, Weights]:
     """Share the checkpoint's size out by parameter count. With no size known, the count gives the size too."""
     weights = describe_quantisation(text)
-    if weights.dtype == "float32" and not weights.method:
-        total_bytes //= 2  # servers load it in 16 bits
     table = shape.vocabulary * shape.width * 2
     tied = bool(text.get("tie_word_embeddings"))
     vision = _vision_bytes(text.get("vision_config") or {})
@@ -49,7 +47,11 @@ def apportion(text: dict[str, Any], shape: Shape, total_bytes: int, names: Colle
     drafts = any("mtp." in name or f".layers.{len(counts)}." in name for name in names)
     mtp_layers = shape.mtp_layers if drafts else 0
     mtp_count = mtp_layers * counts[-1]
-    in_layers = total_bytes - table * (1 if tied else 2) - vision
+    outside = table * (1 if tied else 2) + vision
+    # Servers load 32-bit weights in 16. Some configs say float32 over 16-bit files, so the size must agree.
+    if weights.dtype == "float32" and not weights.method and total_bytes > 1.5 * (2 * sum(counts) + outside):
+        total_bytes //= 2
+    in_layers = total_bytes - outside
     scales = 32 / weights.group_size if weights.group_size and weights.method not in _METHOD_BITS else 0
     each = in_layers / (sum(counts) + mtp_count) if in_layers > 0 else (weights.bits + scales) / 8
     layers = tuple(replace(layer, weight_bytes=int(count * each)) for layer, count in zip(shape.layers, counts))

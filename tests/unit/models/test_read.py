@@ -22,7 +22,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Setting
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import make_plans
 
 from tests.support.gguf_models import Recipe, Type, write
-from tests.support.planning import checkpoint, dense, situation, small
+from tests.support.planning import FP8, checkpoint, dense, situation, small
 
 TINY = Recipe("llama", 4, 256, 2, 1, 512, 300)
 COMMIT = "c0ffee" * 6 + "0123"
@@ -111,6 +111,17 @@ def test_a_config_and_an_index_are_enough_to_plan_but_not_to_serve(tmp_path):
         make_plans(situation("4x3090", tmp_path))
     (tmp_path / "model.safetensors.index.json").unlink()
     assert read_model(str(tmp_path)).weight_bytes == pytest.approx(65_527_752_704, rel=0.001)
+
+
+@pytest.mark.parametrize("stored_bytes", [65_527_752_704, 2 * 65_527_752_704])
+def test_a_float32_config_is_sized_in_16_bits_whichever_its_files_hold(tmp_path, stored_bytes):
+    checkpoint(tmp_path, dense(torch_dtype="float32"), total_bytes=stored_bytes)
+    assert read_model(str(tmp_path)).weight_bytes == pytest.approx(65_527_752_704, abs=100)
+
+
+def test_a_null_in_the_text_config_does_not_hide_the_quantisation(tmp_path):
+    checkpoint(tmp_path, {"quantization_config": FP8, "text_config": dense(quantisation=None)})
+    assert read_model(str(tmp_path)).weights.method == "fp8"
 
 
 def test_a_config_saved_by_a_windows_editor_reads_the_same(tmp_path):
