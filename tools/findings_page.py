@@ -16,9 +16,9 @@ _HEAD = """\
 <!-- Written by tools/findings_page.py from the rules' docstrings. -->
 
 Every finding has a stable code, a severity, the cards it concerns, its evidence and a remedy. An `error` stops a card
-from working, a `warning` costs speed or risks wrong output, and a note (`info`) costs this rig nothing. A finding
-blocks only the step that it endangers, and only for its cards. "P2P" there means P2P over PCIe: a bridged pair keeps
-NVLink.
+from working, corrupts data or overloads the supply. A `warning` costs speed or risks wrong output, and a note (`info`)
+costs this rig nothing. A finding blocks only the step that it endangers, and only for its cards. "P2P" there means P2P
+over PCIe: a bridged pair keeps NVLink.
 
 To accept one, name its code: `rig_accept: [link_narrow]`. It stays in the report and blocks nothing.
 

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from ..cards import GIB, MIB, Architecture
+from ..cards import GIB, MIB, Architecture, card_of
 from ..findings import Finding, Severity, Step
 from ..rig import Gpu, Rig
 from ..topology import in_vm
@@ -28,7 +28,13 @@ def _is_small(gpu: Gpu) -> bool:
     bar1 = gpu.bar1_bytes or 0
     if bar1 <= _SMALL_BAR_BYTES:
         return bar1 > 0
-    return bar1 < (gpu.expected_vram_bytes or 0) and bar1 < (gpu.bar1_max_bytes or 0)
+    return bar1 < (gpu.expected_vram_bytes or 0) and bar1 < max(gpu.bar1_max_bytes or 0, _stock_vram_bytes(gpu))
+
+
+def _stock_vram_bytes(gpu: Gpu) -> int:
+    """A GeForce card's BAR1 can cover the memory that it was sold with, even where a guest is not shown that."""
+    stock = card_of(gpu.device_id) if gpu.device_id and gpu.vram_bytes and is_geforce(gpu) else None
+    return stock.vram_bytes if stock else 0
 
 
 def _small(rig: Rig) -> list[Gpu]:

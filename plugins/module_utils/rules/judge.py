@@ -20,7 +20,6 @@ RULES: tuple[Callable[[Rig], Iterator[Finding]], ...] = (
     *xids.RULES,
     *lineup.RULES,
 )
-CODES = frozenset(rule.__name__ for rule in RULES)
 
 
 def worst_first(findings: Iterable[Finding]) -> tuple[Finding, ...]:

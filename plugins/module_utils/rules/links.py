@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from .. import boards, topology
 from ..findings import Finding, Severity
+from ..proof.record import HostLink
 from ..rig import Gpu, Port, Rig, wire_gbps
 from ..topology import Hop, hops
 from . import words
+from .proof import current_proof
 from .stakes import link_matters, under_load, warn_if
 
 _THIN_SHARE_GBPS = 3.9  # just under Gen3 x4
@@ -62,6 +64,18 @@ def _lagging_hops(gpu: Gpu) -> list[Hop]:
 
 def slow_hops(gpu: Gpu) -> list[Hop]:
     return _capped_hops(gpu) or _lagging_hops(gpu)
+
+
+def _lag_in_proof(rig: Rig, gpu: Gpu) -> HostLink | None:
+    measured = (card for card in current_proof(rig).cards if card.address == gpu.address)
+    return next((card for card in measured if 0 < (card.generation or 0) < (gpu.link.generation or 0)), None)
+
+
+def _retrain(gpu: Gpu) -> str:
+    return (
+        "Set the slot's PCIe speed to Auto and turn ASPM off in the BIOS. If it still lags, the signal is "
+        f"poor: reseat the card at {gpu.address} and use a riser rated for Gen{gpu.link.generation}."
+    )
 
 
 def _where(gpu: Gpu, hop: Hop) -> str:
@@ -125,8 +139,8 @@ def link_narrow(rig: Rig) -> Iterator[Finding]:
 def link_slow(rig: Rig) -> Iterator[Finding]:
     """Slow PCIe link.
 
-    The path cannot reach Gen3 though the card can, or under load it stays below what it can reach. Idle speed is
-    never this. A warning; only a note on a display card or under NVLink.
+    The path cannot reach Gen3 though the card can, or it stays below what it can reach under load, the P2P proof's
+    included. Idle speed is never this. A warning; only a note on a display card or under NVLink.
     """
     for gpu in rig.gpus:
         if capped := _capped_hops(gpu):
@@ -142,10 +156,13 @@ def link_slow(rig: Rig) -> Iterator[Finding]:
                 f"{gpu.label} is {gpu.utilization_percent}% busy, yet {_where(gpu, hop)} stays at "
                 f"{words.link_with_rate(hop.lower.generation, hop.width)}. The path can reach Gen{gpu.link.generation}."
             )
-            remedy = (
-                "Set the slot's PCIe speed to Auto and turn ASPM off in the BIOS. If it still lags, the signal is "
-                f"poor: reseat the card at {gpu.address} and use a riser rated for Gen{gpu.link.generation}."
+            remedy = _retrain(gpu)
+        elif measured := _lag_in_proof(rig, gpu):
+            evidence = (
+                f"{gpu.label} ran at {words.link_with_rate(measured.generation, measured.width)} while copying in "
+                f"the P2P proof. The path can reach Gen{gpu.link.generation}."
             )
+            remedy = _retrain(gpu)
         else:
             continue
         yield Finding(

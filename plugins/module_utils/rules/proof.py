@@ -11,12 +11,12 @@ from ..proof.verdicts import SHORT_OF_WIRE
 from ..rig import Rig
 
 
-def _current(rig: Rig) -> Proof:
+def current_proof(rig: Rig) -> Proof:
     return rig.proof if rig.proof and not staleness(rig) else Proof()
 
 
 def _with(rig: Rig, verdict: Verdict) -> list[Pair]:
-    return [pair for pair in _current(rig).pairs if pair.verdict == verdict]
+    return [pair for pair in current_proof(rig).pairs if pair.verdict == verdict]
 
 
 def _cards(pairs: Sequence[Pair]) -> tuple[str, ...]:
@@ -30,7 +30,7 @@ def _evidence(pairs: Sequence[Pair]) -> str:
 def p2p_corrupt(rig: Rig) -> Iterator[Finding]:
     """P2P corrupts data.
 
-    A checked transfer arrived wrong or not at all, was faster than its link, or made the kernel log a fault.
+    A checked transfer arrived wrong or not at all, was faster than its link, or made the kernel log a fault. An error.
     """
     if pairs := _with(rig, Verdict.CORRUPT):
         yield Finding(
@@ -46,7 +46,7 @@ def p2p_corrupt(rig: Rig) -> Iterator[Finding]:
 def p2p_hang(rig: Rig) -> Iterator[Finding]:
     """P2P hangs.
 
-    A transfer missed its deadline, or the machine went down during it.
+    A transfer missed its deadline, or the machine went down during it. An error.
     """
     if pairs := _with(rig, Verdict.HANG):
         yield Finding(
@@ -63,7 +63,7 @@ def p2p_hang(rig: Rig) -> Iterator[Finding]:
 def p2p_slower_than_staging(rig: Rig) -> Iterator[Finding]:
     """P2P is slower than going through host memory.
 
-    Or it is under 1 GB/s on a link of at least Gen3 x4.
+    Or it is under 1 GB/s on a link of at least Gen3 x4. A warning.
     """
     if pairs := _with(rig, Verdict.SLOW):
         yield Finding(
@@ -79,7 +79,7 @@ def p2p_slower_than_staging(rig: Rig) -> Iterator[Finding]:
 def p2p_below_link_rate(rig: Rig) -> Iterator[Finding]:
     """P2P works, but well below what its link carries.
 
-    Under 60% of the raw rate of the slowest hop. Healthy pairs reach 65 to 91%.
+    Under 60% of the raw rate of the slowest hop. Healthy pairs reach 65 to 91%. A warning.
     """
     pairs = [
         pair
@@ -100,7 +100,7 @@ def p2p_below_link_rate(rig: Rig) -> Iterator[Finding]:
 def p2p_proof_stale(rig: Rig) -> Iterator[Finding]:
     """The P2P proof is out of date.
 
-    The cards, slots, links, vBIOS, kernel, driver, IOMMU or ACS state differ from when it was made.
+    The cards, slots, links, vBIOS, kernel, driver, IOMMU or ACS state differ from when it was made. A warning.
     """
     if rig.proof and rig.proof.cards and (changed := staleness(rig)):
         yield Finding(
@@ -111,22 +111,4 @@ def p2p_proof_stale(rig: Rig) -> Iterator[Finding]:
         )
 
 
-def link_slow(rig: Rig) -> Iterator[Finding]:
-    """A link is slow.
-
-    It stayed below the generation that its path can reach while the proof was loading it.
-    """
-    for card in _current(rig).cards:
-        gpu = rig.gpu(card.address)
-        if card.generation and gpu.link.generation and card.generation < gpu.link.generation:
-            yield Finding(
-                code="link_slow",
-                severity=Severity.WARNING,
-                gpus=(gpu.address,),
-                evidence=f"The {gpu.label} ran at Gen{card.generation} x{card.width} while copying "
-                f"({card.to_card_gbps} GB/s), though its path can reach Gen{gpu.link.generation}",
-                remedy="Set the slot's PCIe generation in the BIOS, then reseat the card or replace its riser.",
-            )
-
-
-RULES = (p2p_corrupt, p2p_hang, p2p_slower_than_staging, p2p_below_link_rate, p2p_proof_stale, link_slow)
+RULES = (p2p_corrupt, p2p_hang, p2p_slower_than_staging, p2p_below_link_rate, p2p_proof_stale)

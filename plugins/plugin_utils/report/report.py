@@ -15,7 +15,7 @@ from ...module_utils.rules.judge import RULES, worst_first
 from ...module_utils.store import FORMAT
 
 _ONE_CARD = re.compile(r"the card at [0-9a-f:]+\.\d")
-_TITLES = {rule.__name__: (rule.__doc__ or "").partition("\n")[0].rstrip(".") for rule in reversed(RULES)}
+_TITLES = {rule.__name__: (rule.__doc__ or "").partition("\n")[0].rstrip(".") for rule in RULES}
 
 
 def short_model(gpu: Gpu) -> str:

@@ -5,8 +5,10 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.cards import GIB, MIB
 from ansible_collections.gpurig.llm.plugins.module_utils.findings import Step
+from ansible_collections.gpurig.llm.plugins.module_utils.proof.fingerprint import fingerprint
+from ansible_collections.gpurig.llm.plugins.module_utils.proof.record import HostLink, Proof
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Power, Xid
-from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import CODES, judge
+from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import RULES, judge
 
 from tests.unit.rules import build as b
 from tests.unit.rules.build import SMALL_BAR, address, bridge, found, gpu, pair, rig, root, switch
@@ -152,7 +154,28 @@ def test_a_fault_is_named_with_its_fix(fault):
 
 
 def test_every_rule_but_those_of_the_proof_is_tried_here():
-    assert {fault[0] for fault in FAULTS} == {code for code in CODES if not code.startswith("p2p_")}
+    assert {fault[0] for fault in FAULTS} == {rule.__name__ for rule in RULES if not rule.__name__.startswith("p2p_")}
+
+
+@pytest.mark.parametrize(
+    ("machine", "code"),
+    [
+        (rig(*guests(bar1_bytes=8 * GIB, bar1_max_bytes=None)), "rebar_hidden_by_vm"),
+        (rig(*guests(bar1_bytes=8 * GIB, bar1_max_bytes=8 * GIB)), "rebar_hidden_by_vm"),
+        (with_good(gpu(0x10, bar1_bytes=16 * GIB, bar1_max_bytes=None)), "rebar_cause_unknown"),
+        (with_good(gpu(0x10, model="4090-48g", bar1_bytes=32 * GIB, bar1_max_bytes=None)), "bar1_below_vram"),
+    ],
+)
+def test_a_partly_enlarged_bar_is_told_from_a_card_with_added_memory(machine, code):
+    assert [finding.code for finding in judge(machine) if "bar" in finding.code] == [code]
+
+
+@pytest.mark.parametrize(("cards", "severity"), [(pair(), "warning"), (bridge(*pair()), "info")])
+def test_a_link_that_lagged_during_the_proof_weighs_as_any_slow_link_does(cards, severity):
+    proof = Proof(fingerprint(rig(*cards)), cards=(HostLink(A, generation=1, width=16),))
+    [finding] = found(rig(*cards, proof=proof), "link_slow")
+    assert (finding.severity, finding.gpus) == (severity, (A,))
+    assert "ran at Gen1 x16 (4.0 GB/s) while copying" in finding.evidence
 
 
 def test_an_accepted_finding_stays_visible_and_blocks_nothing():

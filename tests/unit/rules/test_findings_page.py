@@ -1,4 +1,4 @@
-from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import CODES
+from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import RULES
 
 from tools import findings_page
 
@@ -9,4 +9,4 @@ def test_the_page_is_current():
 
 
 def test_every_rule_is_listed_under_its_own_name():
-    assert set(findings_page.descriptions()) >= CODES
+    assert set(findings_page.descriptions()) >= {rule.__name__ for rule in RULES}
