@@ -23,12 +23,12 @@ _SOURCES = {
 
 
 def _command(instance: dict[str, Any]) -> str:
-    """A flag and its values to a line. A card's UUID is as telling as a serial number, and CUDA takes a prefix."""
+    """A flag and its values to a line."""
     variables = [f"{name}={shlex.quote(str(value))}" for name, value in instance.get("env", {}).items()]
     arguments = "".join(
         (" \\\n  " if word.startswith("--") else " ") + shlex.quote(word) for word in instance.get("argv", ())
     )
-    return re.sub(r"(GPU-[0-9a-f]{8})[0-9a-f-]{28}", r"\1", " \\\n".join([*variables, arguments.lstrip()]))
+    return " \\\n".join([*variables, arguments.lstrip()])
 
 
 def _tuning(report: Report) -> dict[str, Any] | None:
@@ -49,7 +49,7 @@ def render(report: Report) -> str:
     )
     environment.filters.update(size=words.size, command=_command)
     rig = report.rig
-    return environment.get_template("page.html.j2").render(
+    page = environment.get_template("page.html.j2").render(
         report=report,
         rig=rig,
         words=words,
@@ -59,3 +59,5 @@ def render(report: Report) -> str:
         stale=staleness(rig),
         tuning=_tuning(report),
     )
+    # A card's UUID is as telling as a serial number. Commands still work, since CUDA takes a prefix.
+    return re.sub(r"(GPU-[0-9a-f]{8})[0-9a-f-]{28}", r"\1", page)

@@ -16,8 +16,9 @@ from .report import Report
 HIDDEN = "[hidden]"
 
 # A command line can hold disk ids, passwords and addresses, so only what bears on the cards is kept.
+# That must include all that the proof is tied to, or a report would show a current proof as out of date.
 _KEPT_PARAMETER = re.compile(
-    r"((intel_|amd_)?iommu\w*|pci\w*|nvidia[\w-]*|nouveau|nova\w*|vfio[\w-]*|lockdown|nomodeset|"
+    r"((intel_|amd_)?iommu\w*|pci[\w-]*|nvidia[\w-]*|nouveau|nova\w*|vfio[\w-]*|lockdown|nomodeset|"
     r"modprobe\.blacklist|module_blacklist|rd\.driver\.blacklist|module\.sig_enforce)([.=]|$)"
 )
 _SECRET_NAME = r"[\w.-]*(?:token|api[_-]?keys?|[_-]key|secret|passw(?:or)?d|credentials?|serial(?:[ _-]?number)?)"

@@ -40,7 +40,7 @@ def section(data: Mapping[str, Any]) -> dict[str, Any]:
     winner = None if results.winner is None else results.trials[results.winner]
     timed = [trial for trial in results.trials if trial.verdict == Verdict.TIMED]
     launches = [trial for trial in timed if trial.stage != Stage.POWER or trial == winner]
-    swept = {trial.title for trial in timed if trial.stage == Stage.POWER}
+    swept = dict.fromkeys(trial.title for trial in timed if trial.stage == Stage.POWER)
     metrics = _metrics(results)
     plots = []
     with matplotlib.rc_context(_STYLE):

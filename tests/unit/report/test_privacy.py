@@ -3,6 +3,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from ansible_collections.gpurig.llm.plugins.module_utils.plain import from_plain
+from ansible_collections.gpurig.llm.plugins.module_utils.proof.trust import staleness
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Process, Rig, Xid
 from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import judge
 from ansible_collections.gpurig.llm.plugins.plugin_utils.report.page import render
@@ -43,8 +44,18 @@ def test_the_page_shortens_a_cards_uuid():
     assert "=GPU-1234abcd \\" in render(report_of(rig(*pair()), sections=plan(rig(*pair()), env=env)))
 
 
+def test_the_page_shortens_the_uuids_of_a_card_that_was_swapped_since_the_proof():
+    old, new = (f"GPU-{start}-0000-1111-2222-333344445555" for start in ("1234abcd", "5678abcd"))
+    machine = replace(proven(rig(gpu(0x10, uuid=old), gpu(0x20))), gpus=(gpu(0x10, uuid=new), gpu(0x20)))
+    page = render(report_of(machine))
+    assert "from GPU-1234abcd to GPU-5678abcd" in page
+    assert "333344445555" not in page
+
+
 def test_the_json_is_a_snapshot_that_gives_the_same_findings():
-    machine = proven(rig(gpu(0x10, trained=4), gpu(0x20), host={"cmdline": f"{BOOT} pcie_acs_override=downstream"}))
+    cmdline = f"{BOOT} pcie_acs_override=downstream pci-stub.ids=1002:67df iommu.strict=0 amd_iommu_intr=legacy"
+    machine = proven(rig(gpu(0x10, trained=4), gpu(0x20), host={"cmdline": cmdline}))
     again = from_plain(Rig, json.loads(fit_to_post(report_of(machine)).as_json()))
     assert replace(again, host=machine.host) == machine
     assert judge(again) == judge(machine)
+    assert staleness(again) == ""
