@@ -9,6 +9,8 @@ from lab import playbook
 from lab.driver_files import source_tree
 from lab.packaged import VERSION as PACKAGED
 
+from tests.support.faults import said
+
 DEFAULT, OLDER = "615.71.09", "610.57.04"
 MODULES = ("nvidia", "nvidia-modeset", "nvidia-drm", "nvidia-uvm", "nvidia-peermem")
 PASCAL_AND_TWO_3090S = {"gpus": [{"card": 1030, "display": True}, {"card": 3090}, {"card": 3090}]}
@@ -36,11 +38,6 @@ def is_ours(rig, version=DEFAULT):
 
 def installed(rig, package):
     return rig.host.package(package).is_installed
-
-
-def said(result):
-    """Ansible folds long lines."""
-    return " ".join(result.output.split())
 
 
 def go_offline(rig):
@@ -304,6 +301,22 @@ def test_damage_to_any_part_of_the_installation_is_mended(rigs):
     assert rig.host.file("/usr/lib/x86_64-linux-gnu/libcuda.so.1").exists
     assert rig.run("modinfo -F version nvidia-uvm").strip() == DEFAULT
     assert play(rig).succeeded().changed == 0
+
+
+@pytest.mark.extended
+def test_lost_module_options_cost_a_reboot_only_if_the_rig_has_booted_without_them(rigs):
+    rig, options = rigs.provisioned(), {"rig_driver_registry": {"PeerMappingOverride": 1}}
+    play(rig, **options).succeeded()
+    for booted_without in (False, True):
+        rig.run("sed -i /Registry/d /etc/modprobe.d/gpurig-driver.conf")
+        if booted_without:
+            rig.reboot()
+        boot = rig.run("cat /proc/sys/kernel/random/boot_id")
+
+        assert play(rig, **options).succeeded().changed
+
+        assert "PeerMappingOverride=1" in rig.run("cat /proc/driver/nvidia/params")
+        assert (rig.run("cat /proc/sys/kernel/random/boot_id") != boot) == booted_without
 
 
 @pytest.mark.extended

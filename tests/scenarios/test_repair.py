@@ -24,7 +24,6 @@ MAY_RESTART = {
     "gpurig-persistenced.": r"gpurig-persistenced\.service",
     "gpurig-watch.timer": r"gpurig-watch\.timer",
 }
-MAY_REBOOT = r"(remove|garble) /etc/modprobe\.d/"  # the rig may have booted with the wrong options
 # No part of a working rig: they are made again when they are next needed.
 TOOLS_AND_LOGS = r"^/opt/gpurig/uv/|^python3-pip$|\.log$|\.spare$"
 STARTS = "systemctl show --property=Id,InvocationID $(systemctl list-units 'gpurig*' --state=running,waiting -q --plain"
@@ -78,8 +77,6 @@ def starts(rig):
 
 
 def needless_restarts(damage, before, after):
-    if re.search(MAY_REBOOT, damage.name):
-        return []
     allowed = tuple(unit for unit, pattern in MAY_RESTART.items() if re.search(pattern, damage.name))
     if damage.name.startswith("disable"):
         allowed = ()

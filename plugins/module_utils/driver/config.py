@@ -15,6 +15,7 @@ from .platforms import FAMILIES
 from .record import Setup
 
 MODPROBE = Path("/etc/modprobe.d/gpurig-driver.conf")
+_BOOTED_WITH = Path("/run/gpurig-driver/modprobe.conf")  # the unit's copy of it
 _LOAD = Path("/etc/modules-load.d/gpurig-driver.conf")
 _APT_PIN = Path("/etc/apt/preferences.d/gpurig-driver")
 _PACMAN_HOOK = Path("/etc/pacman.d/hooks/gpurig-driver.hook")
@@ -24,7 +25,7 @@ _ENABLED = UNITS / "multi-user.target.wants" / _UNIT.name
 
 _HEADER = "# Written by gpurig. The next run undoes changes made here.\n"
 
-_UNIT_TEXT = """\
+_UNIT_TEXT = f"""\
 [Unit]
 Description=NVIDIA device nodes
 After=systemd-modules-load.service
@@ -33,6 +34,8 @@ Before=gpurig-persistenced.service gpurig-power.service gpurig-proof.service doc
 [Service]
 Type=oneshot
 RemainAfterExit=yes
+RuntimeDirectory={_BOOTED_WITH.parent.name}
+ExecStart=-/bin/cp {MODPROBE} {_BOOTED_WITH}
 # The nodes are made on first use by a setuid helper, which a sandboxed server cannot run.
 ExecStart=-/usr/bin/nvidia-modprobe --create-nvidia-device-file=0 --unified-memory
 ExecStart=-/usr/bin/nvidia-smi --list-gpus
@@ -108,6 +111,11 @@ def _content(path: Path) -> bytes:
 def rewritten(setup: Setup | None) -> tuple[Path, ...]:
     """The files whose text is to change."""
     return tuple(path for path, text in wanted_files(setup).items() if _content(path) != text.encode())
+
+
+def changes_loaded_options(setup: Setup) -> bool:
+    """Not where the file was damaged only after the modules had loaded."""
+    return modprobe_text(setup).encode() not in (_content(MODPROBE), _content(_BOOTED_WITH))
 
 
 def drifted(setup: Setup | None) -> tuple[Path, ...]:

@@ -139,7 +139,7 @@ def _converge(rig: Rig, wanted: State) -> None:
     build, old = setup.build, before.current
     others = foreign.find(setup.family, before)
     same_userspace = old and (old.build.release.checksum, old.graphics) == (build.release.checksum, setup.graphics)
-    reboot = rig.driver.builder != build.stamp or config.MODPROBE in config.rewritten(setup)
+    reboot = rig.driver.builder != build.stamp or config.changes_loaded_options(setup)
     state = replace(
         wanted,
         finished=False,
