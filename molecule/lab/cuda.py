@@ -13,8 +13,9 @@ from dataclasses import dataclass
 from itertools import permutations
 from pathlib import Path
 
+from .compiler import compile_library
 from .hardware.config_space import LINK_STATUS
-from .host import cached, digest, ensure_packages, run
+from .host import cached, digest
 from .machine import MIB, Card, Machine
 
 _STANDINS = Path(__file__).with_name("standins")
@@ -47,23 +48,9 @@ def libraries() -> Path:
     sources = [_STANDINS / f"{name}.c" for name in _SONAMES]
 
     def build(folder: Path) -> None:
-        ensure_packages("gcc", "libc6-dev")
         for source, soname in zip(sources, _SONAMES.values(), strict=True):
             needs = [folder / _SONAMES["cuda"]] if source.stem == "nccl" else []
-            run(
-                [
-                    "gcc",
-                    "-O2",
-                    "-Wall",
-                    "-shared",
-                    "-fPIC",
-                    f"-Wl,-soname,{soname}",
-                    source,
-                    *needs,
-                    "-o",
-                    folder / soname,
-                ]
-            )
+            compile_library(source, folder / soname, soname, *needs)
 
     return cached("cuda", digest(*sources, _STANDINS / "cuda_lab.h"), build)
 

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from .host import cached, digest, ensure_packages, link, run
+from .compiler import compile_library
+from .host import cached, digest, link
 
 _SOURCE = Path(__file__).with_name("standins") / "nvml.c"
 
@@ -12,9 +13,7 @@ def libnvidia_ml(version: str) -> Path:
     name = f"libnvidia-ml.so.{version}"
 
     def build(folder: Path) -> None:
-        ensure_packages("gcc", "libc6-dev")
-        options = ["-Wall", "-shared", "-fPIC", "-Wl,-soname,libnvidia-ml.so.1", f'-DVERSION="{version}"']
-        run(["gcc", *options, _SOURCE, "-o", folder / name])
+        compile_library(_SOURCE, folder / name, "libnvidia-ml.so.1", f'-DVERSION="{version}"')
         link(folder / "libnvidia-ml.so.1", folder / name)
 
     return cached("nvml", version + digest(_SOURCE), build) / name

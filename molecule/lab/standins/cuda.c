@@ -2,7 +2,6 @@
 // It reads the machine from the file that lab/cuda.py writes. Time is simulated: events read a clock that each
 // transfer advances. An operation on more than 8 MiB moves only the first page of every MiB, so that a proof costs
 // little. Kernels are known by name.
-#define _GNU_SOURCE
 #include "cuda_lab.h"
 #include <dlfcn.h>
 #include <fcntl.h>

@@ -1,5 +1,5 @@
 // A stand-in for NVRTC, a thousandth of its size. Its "machine code" is the target's name, then the source.
-#define _GNU_SOURCE
+#define __STDC_WANT_LIB_EXT2__ 1 /* asprintf */
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
