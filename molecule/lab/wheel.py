@@ -1,8 +1,32 @@
-"""Small wheels for the mirror's index."""
+"""Wheels for the mirror's index."""
 
+import sys
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
+
+from .host import cached, link, run
+
+_PLATFORMS = [f"--platform=manylinux{tag}_x86_64" for tag in ("_2_28", "_2_17", "2014")]
+
+
+def real_wheels(name: str, pins: Sequence[str], python: str = "3.11") -> list[Path]:
+    """These releases and no dependency of theirs, for a rig's Python. Debian 12 has 3.11."""
+    options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}", *_PLATFORMS]
+    download = [sys.executable, "-m", "pip", "download", *options, *pins, "--dest"]
+    return sorted(cached(name, f"{pins} {python}", lambda folder: run([*download, folder])).iterdir())
+
+
+def pins_in(lock: Path) -> list[str]:
+    """What one of the project's locks names for Debian 12."""
+    return [line.split()[0] for line in lock.read_text().splitlines() if " ; " not in line or "'3.11'" in line]
+
+
+def link_wheels(index: Path, wheels: Iterable[Path]) -> None:
+    for wheel in wheels:
+        place = index / wheel.name.partition("-")[0].lower().replace("_", "-") / wheel.name
+        if not place.exists():
+            link(place, wheel)
 
 
 def write_wheel(

@@ -9,7 +9,7 @@ from typing import Any
 
 from ..cuda import libraries
 from ..host import PROJECT, cached, link, run
-from ..wheel import write_wheel
+from ..wheel import link_wheels, real_wheels, write_wheel
 
 _RIG_PYTHONS = ("3.11", "3.13")  # of Debian 12 and 13
 _STANDINS = {
@@ -18,24 +18,15 @@ _STANDINS = {
 }
 
 
-def libcuda() -> Path:
-    return libraries() / "libcuda.so.1"
-
-
 def _real_wheels(python: str) -> list[Path]:
     lock = (PROJECT / "roles/rig_p2p/files/requirements.txt").read_text()
     pins = [re.findall(rf"^{name}==\S+", lock, re.MULTILINE)[0] for name in ("cuda-bindings", "cuda-pathfinder")]
-    options = ["--no-deps", "--only-binary=:all:", f"--python-version={python}", "--platform=manylinux_2_28_x86_64"]
-    download = [sys.executable, "-m", "pip", "download", *options, *pins, "--dest"]
-    return sorted(cached("cuda-bindings", f"{pins} {python}", lambda folder: run([*download, folder])).iterdir())
+    return real_wheels("cuda-bindings", pins, python)
 
 
 def publish(folder: Path, url: str) -> dict[str, Any]:
     index = folder / "simple"
-    for wheel in (wheel for python in _RIG_PYTHONS for wheel in _real_wheels(python)):
-        place = index / wheel.name.partition("-")[0].replace("_", "-") / wheel.name
-        if not place.exists():
-            link(place, wheel)
+    link_wheels(index, (wheel for python in _RIG_PYTHONS for wheel in _real_wheels(python)))
     pins = {}
     for name, path in _STANDINS.items():
         content = (libraries() / Path(path).name).read_bytes()
