@@ -95,3 +95,11 @@ def load(path: Path, kind: type[T]) -> T | None:
         return None
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedRecordError(f"{path} is damaged ({error}). Move it aside and run site.yml again.") from error
+
+
+def load_or_empty(path: Path, kind: type[T]) -> T:
+    """For a record that the next run writes anew: a missing or damaged one counts as empty."""
+    try:
+        return load(path, kind) or kind()
+    except DamagedRecordError:
+        return kind()

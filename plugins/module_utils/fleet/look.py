@@ -9,8 +9,9 @@ from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .. import store
 from ..rig import Rig
-from ..serve.deployment import DEPLOYMENT_PATH, read, read_or_empty
+from ..serve.deployment import DEPLOYMENT_PATH, read
 from ..serve.rungs import needs_start
 from ..serve.units import running_rung
 from .record import CERTIFICATE_PATH, PEERS_PATH, PRIVATE_KEY_PATH, Peers
@@ -34,7 +35,7 @@ def look(_rig: Rig) -> FleetLook:
         addresses=_addresses(),
         default_interface=next((route[0] for route in routes if route[1] == route[7] == "00000000"), None),
         certificate=_certificate(),
-        peers=read_or_empty(PEERS_PATH, Peers),
+        peers=store.load_or_empty(PEERS_PATH, Peers),
         settled=tuple(server.digest for server in servers if not needs_start(server, running_rung(server))),
     )
 

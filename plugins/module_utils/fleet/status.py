@@ -7,8 +7,8 @@ import ssl
 from contextlib import closing
 from http.client import HTTPException, HTTPSConnection
 
+from .. import store
 from ..rig import Rig
-from ..serve.deployment import read_or_empty
 from ..status import StatusLine
 from .record import CERTIFICATE_PATH, PEERS_PATH, PRIVATE_KEY_PATH, RESTING_PATH, Peer, Peers
 
@@ -24,7 +24,7 @@ def status(_rig: Rig) -> list[StatusLine]:
 def replica_lines() -> list[StatusLine]:
     """Each replica as this rig's gateway finds it."""
     lines = []
-    for name, peer in read_or_empty(PEERS_PATH, Peers).replicas.items():
+    for name, peer in store.load_or_empty(PEERS_PATH, Peers).replicas.items():
         trouble = _trouble(peer)
         lines.append(StatusLine("replica", not trouble, f"{name} at {peer.address}:{peer.port} {trouble or 'answers'}"))
     return lines

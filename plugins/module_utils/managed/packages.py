@@ -124,9 +124,7 @@ def added() -> tuple[str, ...]:
 
 
 def _ledger() -> Ledger:
-    with suppress(store.DamagedRecordError):  # its spare too: what it listed then stays at an uninstall
-        return store.load(LEDGER_PATH, Ledger) or Ledger()
-    return Ledger()
+    return store.load_or_empty(LEDGER_PATH, Ledger)  # if its spare is damaged too, what it listed stays at an uninstall
 
 
 def _keep(names: Iterable[str], unfinished: tuple[str, ...]) -> None:

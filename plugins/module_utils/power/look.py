@@ -7,8 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ..rig import Rig
-from ..store import DamagedRecordError
-from .record import Held, load_held
+from ..store import load_or_empty
+from .record import HELD_PATH, Held
 
 _LACT_CAP = re.compile(r"^\s*power_cap:\s*\d", re.MULTILINE)
 _SMI_CAP = re.compile(r"^[^#\n]*nvidia-smi.*\s(-pl|--power-limit)\b", re.MULTILINE)
@@ -23,13 +23,9 @@ class PowerLook:
 
 
 def look(_rig: Rig, root: Path = Path("/")) -> PowerLook:
-    try:
-        held = load_held()
-    except DamagedRecordError:
-        held = Held()  # the role writes it again
     unit_folders = ("etc/systemd/system", "usr/lib/systemd/system", "lib/systemd/system")
     return PowerLook(
-        held=held,
+        held=load_or_empty(HELD_PATH, Held),
         rivals=tuple(sorted({unit.name for unit in _enabled_units(root) if _sets_limits(unit, root)})),
         has_daemon=(root / "usr/bin/nvidia-persistenced").exists(),
         daemon_has_unit=any((root / folder / "nvidia-persistenced.service").is_file() for folder in unit_folders),

@@ -5,9 +5,9 @@ from __future__ import annotations
 import sys
 from dataclasses import dataclass
 
+from .. import store
 from ..pyenv import installed_requirements
 from ..rig import Rig
-from ..serve.deployment import read_or_empty
 from .agenda import ENVIRONMENT
 from .nvidia.results import RESULTS_PATH, Results
 from .record import Proof
@@ -30,9 +30,9 @@ def _has_libraries() -> bool:
 
 
 def look(rig: Rig) -> ProofLook:
-    results = read_or_empty(RESULTS_PATH, Results)
+    results = store.load_or_empty(RESULTS_PATH, Results)
     return ProofLook(
         requirements=installed_requirements(ENVIRONMENT) if _has_libraries() else None,
-        confirmed=read_or_empty(CURRENT_PATH, Proof) == rig.proof,
+        confirmed=store.load_or_empty(CURRENT_PATH, Proof) == rig.proof,
         nvidia=results if rig.proof and results.proof_finished_at == rig.proof.finished_at else None,
     )

@@ -14,7 +14,7 @@ from ..errors import RigError
 from ..observe.live import observe
 from . import rungs, units
 from .answer import Answer, ask_long, ask_short, require_weights_on_cards
-from .deployment import DEPLOYMENT_PATH, FOLDER, LAST_GOOD_PATH, Deployment, Server, read, read_or_empty
+from .deployment import DEPLOYMENT_PATH, FOLDER, LAST_GOOD_PATH, Deployment, Server, read
 from .installed import remove_all_but
 from .launch import Rung
 
@@ -67,7 +67,7 @@ def _deploy(wanted: Deployment, timeout_s: float) -> Outcome:
 
 
 def _checked() -> dict[str, Rung]:
-    return read_or_empty(CHECKED_PATH, Checked).rungs
+    return store.load_or_empty(CHECKED_PATH, Checked).rungs
 
 
 def _needs_start(server: Server) -> bool:

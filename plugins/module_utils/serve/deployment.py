@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TypeVar
 
 from .. import store
 from ..errors import RigError
@@ -16,8 +15,6 @@ FOLDER = STATE / "serve"
 DEPLOYMENT_PATH = FOLDER / "deployment.json"  # what the units start
 LAST_GOOD_PATH = FOLDER / "last-good.json"  # the last one that passed the known-answer check
 TRIAL_PATH = RUNTIME / "trial.json"  # the servers that tune.yml is trying; a reboot forgets them
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -67,16 +64,8 @@ class Deployment:
     servers: tuple[Server, ...] = ()
 
 
-def read_or_empty(path: Path, kind: type[T]) -> T:
-    """A missing or damaged record counts as empty: the next run writes it anew."""
-    try:
-        return store.load(path, kind) or kind()
-    except store.DamagedRecordError:
-        return kind()
-
-
 def read(path: Path) -> Deployment:
-    return read_or_empty(path, Deployment)
+    return store.load_or_empty(path, Deployment)
 
 
 def server_named(name: str) -> Server:

@@ -15,7 +15,7 @@ from ..download import download, require_space
 from ..errors import RigError
 from ..paths import RUNTIME
 from ..seal import is_broken, is_intact, seal
-from .deployment import FOLDER, read_or_empty
+from .deployment import FOLDER
 
 UNIT = "gpurig-fetch.service"
 JOB_PATH = FOLDER / "downloads.json"  # only root reads it, and it goes when the job ends: it may hold the token
@@ -55,7 +55,7 @@ class Job:
 
 def start(job: Job) -> None:
     """Begin or resume, unless this very job is under way."""
-    if unit_is_active(UNIT) and read_or_empty(JOB_PATH, Job) == job:
+    if unit_is_active(UNIT) and store.load_or_empty(JOB_PATH, Job) == job:
         return
     models = [item for item in job.downloads if item.from_hub and not item.done]
     if models:
@@ -89,7 +89,7 @@ def progress(downloads: Sequence[Download]) -> str:
 
 def work() -> None:
     """What the unit runs. Only an interruption leaves the job to be taken up at the next boot."""
-    job = read_or_empty(JOB_PATH, Job)
+    job = store.load_or_empty(JOB_PATH, Job)
     try:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(lambda item: _fetch(item, job.token), job.downloads))

@@ -13,7 +13,6 @@ from ..commands import attempt, find_program, run, unit_is_active
 from ..errors import RigError
 from ..managed import packages
 from . import gateway as files
-from .deployment import read_or_empty
 from .gateway import Gateway
 from .units import require_free_port
 
@@ -21,7 +20,7 @@ from .units import require_free_port
 def prepare(gateway: Gateway, given_key: str) -> None:
     """Refuses what would keep nginx from starting, while the gateway that runs now is still untouched."""
     install_nginx()
-    ours = read_or_empty(files.RECORD_PATH, Gateway).port if unit_is_active(files.UNIT) else None
+    ours = store.load_or_empty(files.RECORD_PATH, Gateway).port if unit_is_active(files.UNIT) else None
     if gateway.port != ours:
         require_free_port(gateway.port, gateway.address, "The gateway (rig_gateway_listen, rig_gateway_port)")
     else:
@@ -90,6 +89,6 @@ def sign_certificate(certificate: Path, private_key: Path, subject: str, names: 
 
 def write_key_rule(path: Path) -> None:
     """The line that nginx includes. A plain string there would match in any case, so it is a pattern."""
-    needed = read_or_empty(files.RECORD_PATH, Gateway).needs_key
+    needed = store.load_or_empty(files.RECORD_PATH, Gateway).needs_key
     rule = f'"~^(?i:Bearer) +{files.literal_pattern(files.read_key())}$" 1;\n' if needed else ""
     store.write_atomically(path, rule.encode(), 0o600)

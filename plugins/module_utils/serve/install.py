@@ -13,7 +13,7 @@ from ..commands import attempt, run
 from ..errors import RigError
 from ..git import check_out_commit
 from ..seal import seal, seal_of
-from .deployment import FOLDER, read_or_empty
+from .deployment import FOLDER
 from .installed import RECORD_NAME, Installed, installed_in
 
 COMMITS_PATH = FOLDER / "commits.json"
@@ -149,7 +149,7 @@ def _lay_out_toolkit(folder: Path) -> None:
 
 def _check_out(software: Software, source: Path) -> str:
     """A branch is resolved once. Its commit is kept, so a repair builds the same code."""
-    commits = read_or_empty(COMMITS_PATH, Commits).by_folder
+    commits = store.load_or_empty(COMMITS_PATH, Commits).by_folder
     wanted = commits.get(software.folder) or software.ref or "HEAD"
     commit = check_out_commit(str(software.repo), wanted, source)
     if commit is None:

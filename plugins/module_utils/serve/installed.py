@@ -6,9 +6,9 @@ import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
+from .. import store
 from ..paths import CACHE, SOFTWARE
 from ..seal import is_intact
-from .deployment import read_or_empty
 
 BACKENDS = SOFTWARE / "backends"
 RECORD_NAME = "installed.json"
@@ -28,7 +28,7 @@ class Installed:
 def installed_in(folder: Path) -> Installed | None:
     """None if it is absent, unfinished or has lost a file."""
     try:
-        record = read_or_empty(folder / RECORD_NAME, Installed)
+        record = store.load_or_empty(folder / RECORD_NAME, Installed)
         intact = all((folder / name).stat().st_size == size for name, size in record.sizes.items())
     except OSError:
         return None

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from .. import store
 from ..paths import RUNTIME
 from ..proof.trust import trust_at_start
-from .deployment import FOLDER, Server, read_or_empty
+from .deployment import FOLDER, Server
 from .launch import Rung
 
 LIMITS_PATH = FOLDER / "limits.json"
@@ -46,7 +46,7 @@ class Choice:
 
 
 def _limits() -> dict[str, Limit]:
-    return read_or_empty(LIMITS_PATH, Limits).by_digest
+    return store.load_or_empty(LIMITS_PATH, Limits).by_digest
 
 
 def set_limit(server: Server, limit: Limit | None) -> None:

@@ -11,7 +11,7 @@ from ..commands import attempt, run
 from ..errors import RigError
 from ..managed.snapshot import unit_states
 from ..serve.client import request
-from ..serve.deployment import DEPLOYMENT_PATH, Server, read, read_or_empty
+from ..serve.deployment import DEPLOYMENT_PATH, Server, read
 from .patience import Activity, History
 from .record import Watch
 
@@ -30,7 +30,7 @@ def check_servers(watch: Watch) -> dict[str, History | None]:
     """By server; None for one that is stopped, which is the owner's business."""
     servers = [server for server in read(DEPLOYMENT_PATH).servers if server.instance.port]  # the others cannot be asked
     units = unit_states(server.unit for server in servers)
-    known = dict(read_or_empty(_HISTORIES_PATH, Histories).servers)
+    known = dict(store.load_or_empty(_HISTORIES_PATH, Histories).servers)
     running = [server for server in servers if units[server.unit].active]
     for server in running:
         history = known.get(server.name, History()).of_process(units[server.unit].started_s)

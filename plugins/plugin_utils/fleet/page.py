@@ -8,12 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from statistics import median
 
-from jinja2 import Environment, FileSystemLoader, StrictUndefined
-
 from ...module_utils.proof.record import Verdict
 from ...module_utils.proof.trust import staleness
 from ...module_utils.rig import Rig
 from ...module_utils.rules import words
+from ..report.page import templates
 from ..report.report import Report
 from ..run import Run, Turn
 
@@ -139,12 +138,4 @@ def _mark_slow(figures: Sequence[tuple[Row, float]]) -> None:
 
 
 def render(comparison: Comparison) -> str:
-    here = Path(__file__).parent
-    environment = Environment(
-        loader=FileSystemLoader([here, here.parent / "report/templates"]),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    return environment.get_template("fleet.html.j2").render(fleet=comparison, words=words)
+    return templates(Path(__file__).parent).get_template("fleet.html.j2").render(fleet=comparison, words=words)

@@ -39,25 +39,34 @@ def _tuning(report: Report) -> dict[str, Any] | None:
     return section(report.sections["tuning"])
 
 
-def render(report: Report) -> str:
+def templates(*folders: Path) -> Environment:
+    """The report's own templates, and those in these folders."""
     environment = Environment(
-        loader=FileSystemLoader(Path(__file__).parent / "templates"),
+        loader=FileSystemLoader([*folders, Path(__file__).parent / "templates"]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     environment.filters.update(size=words.size, command=_command)
+    return environment
+
+
+def render(report: Report) -> str:
     rig = report.rig
-    page = environment.get_template("page.html.j2").render(
-        report=report,
-        rig=rig,
-        words=words,
-        source=_SOURCES.get(rig.source, rig.source),
-        names={gpu.address: report.name_of(gpu) for gpu in rig.gpus},
-        tree=lay_out(report) if rig.gpus else None,
-        stale=staleness(rig),
-        tuning=_tuning(report),
+    page = (
+        templates()
+        .get_template("page.html.j2")
+        .render(
+            report=report,
+            rig=rig,
+            words=words,
+            source=_SOURCES.get(rig.source, rig.source),
+            names={gpu.address: report.name_of(gpu) for gpu in rig.gpus},
+            tree=lay_out(report) if rig.gpus else None,
+            stale=staleness(rig),
+            tuning=_tuning(report),
+        )
     )
     # A card's UUID is as telling as a serial number. Commands still work, since CUDA takes a prefix.
     return re.sub(r"(GPU-[0-9a-f]{8})[0-9a-f-]{28}", r"\1", page)
