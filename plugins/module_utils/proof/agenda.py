@@ -94,6 +94,11 @@ def _finding_hold(findings: Sequence[Finding], step: Step, gpu: Gpu) -> Hold | N
     return Hold(first.code, f"{first.code}: {first.evidence}", first.remedy) if first else None
 
 
+def failed_to_run(pair: Pair) -> bool:
+    """Left out because something was broken, not by a setting, a finding or someone's job."""
+    return pair.verdict == Verdict.SKIPPED and pair.held_by in ("", NO_CUDA)
+
+
 def why_due(rig: Rig, agenda: Agenda, wishes: Wishes, *, asked: bool = True) -> str:
     """Why the stored proof will not do. Empty if it will. `asked` is False where nobody is watching."""
     proof = rig.proof
@@ -114,5 +119,5 @@ def why_due(rig: Rig, agenda: Agenda, wishes: Wishes, *, asked: bool = True) -> 
             # Testing more now must not cost the results of a card that has since become busy.
             loses_results = any(card.address in agenda.busy for card in proof.cards)
             if pair.held_by or not loses_results:
-                return pair.detail or "pairs that were left out can now be tested"
+                return pair.detail or f"the last proof left pairs out ({stored.detail.rstrip('.')})"
     return ""

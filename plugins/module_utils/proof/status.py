@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from ..rig import Rig
 from ..status import StatusLine
-from .agenda import NO_CUDA
+from .agenda import failed_to_run
 from .record import Proof, Verdict
 from .summary import summarize
 from .trust import staleness
@@ -31,8 +31,5 @@ def status(rig: Rig) -> list[StatusLine]:
 
 def _sound(proof: Proof) -> bool:
     """A rig that cannot have P2P, or gains nothing by it, is in order. One that lost it, or miscopies, is not."""
-    return not proof.lost_pairs and not any(
-        pair.verdict in (Verdict.CORRUPT, Verdict.HANG)
-        or (pair.verdict == Verdict.SKIPPED and pair.held_by in ("", NO_CUDA))
-        for pair in proof.pairs
-    )
+    faulty = any(pair.verdict in (Verdict.CORRUPT, Verdict.HANG) or failed_to_run(pair) for pair in proof.pairs)
+    return not (proof.lost_pairs or faulty)

@@ -40,6 +40,7 @@ CODES = (
     "p2p_hang",
     "p2p_proof_stale",
     "p2p_slower_than_staging",
+    "p2p_untested",
     "pcie_errors",
     "power_limit_rival",
     "psu_too_small",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from ..findings import Finding, Severity
+from ..proof.agenda import failed_to_run
 from ..proof.record import Pair, Proof, Verdict
 from ..proof.trust import describe, staleness
 from ..proof.verdicts import SHORT_OF_WIRE
@@ -97,6 +98,23 @@ def p2p_below_link_rate(rig: Rig) -> Iterator[Finding]:
         )
 
 
+def p2p_untested(rig: Rig) -> Iterator[Finding]:
+    """The P2P proof could not run.
+
+    CUDA did not start, or a card failed its test against host memory. A warning.
+    """
+    pairs = [pair for pair in current_proof(rig).pairs if failed_to_run(pair)]
+    if pairs and not _with(rig, Verdict.HANG):  # pairs are also passed over after a hang, which has its own finding
+        yield Finding(
+            code="p2p_untested",
+            severity=Severity.WARNING,
+            gpus=_cards(pairs),
+            evidence=_evidence(pairs),
+            remedy="gpurig's servers do not use these pairs. `nvidia-smi` and `sudo dmesg | grep NVRM` may say more. "
+            "Once it is mended, run `sudo gpurig prove --again`.",
+        )
+
+
 def p2p_proof_stale(rig: Rig) -> Iterator[Finding]:
     """The P2P proof is out of date.
 
@@ -111,4 +129,4 @@ def p2p_proof_stale(rig: Rig) -> Iterator[Finding]:
         )
 
 
-RULES = (p2p_corrupt, p2p_hang, p2p_slower_than_staging, p2p_below_link_rate, p2p_proof_stale)
+RULES = (p2p_corrupt, p2p_hang, p2p_slower_than_staging, p2p_below_link_rate, p2p_untested, p2p_proof_stale)

@@ -56,7 +56,10 @@ def _instance(server: Server, choice: Choice, answer: Answer) -> dict[str, Any]:
 
 
 def server_stepped_down(server: Server, choice: Choice) -> Finding:
-    """A server failed the known-answer check with P2P or the fast all-reduce, and runs without it."""
+    """A server has stepped down.
+
+    It failed the known-answer check with P2P or the fast all-reduce, and runs without it. A warning.
+    """
     return Finding(
         code="server_stepped_down",
         severity=Severity.WARNING,
