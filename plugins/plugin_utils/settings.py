@@ -86,12 +86,8 @@ def squeeze(text: object) -> str:
 class _AsTyped(yaml.SafeLoader):
     """Leaves `0000:01:00.0` and `570.10` as text, since as numbers they would lose what was typed."""
 
-    def number_or_text(self, node: yaml.ScalarNode) -> Any:
-        number = self.construct_yaml_float(node)
-        return number if str(number) == node.value else node.value
 
-
-_AsTyped.add_constructor("tag:yaml.org,2002:float", _AsTyped.number_or_text)
+_AsTyped.add_constructor("tag:yaml.org,2002:float", _AsTyped.construct_scalar)
 
 
 class Settings:

@@ -104,7 +104,7 @@ def _read(settings: Settings) -> Wishes:
         fast_all_reduce=fast in ("true", "plugin"),
         force_plugin=fast == "plugin",
         args=_args(settings),
-        env={name: _word("rig_serve_env", value) for name, value in settings.mapping("rig_serve_env").items()},
+        env=_env(settings),
         profile=settings.text("rig_serve_profile"),
         mode=settings.choice("rig_serve_mode", ("safe", "normal", "fast", "aggressive")),
     )
@@ -168,6 +168,14 @@ def _args(settings: Settings) -> tuple[str, ...]:
     words = (_word(name, item) for item in value)
     # In a YAML list people often write a flag and its value as one item. No flag has a space in it.
     return tuple(part for word in words for part in (word.split(" ", 1) if re.match(r"--?[\w.-]+ ", word) else [word]))
+
+
+def _env(settings: Settings) -> dict[str, str]:
+    typed = settings.mapping("rig_serve_env")
+    for name, value in typed.items():
+        if isinstance(value, float):  # 12.10 has become 12.1 by now
+            raise RigError(f"{name} in rig_serve_env was read as the number {value}. Put it in quotes.")
+    return {name: _word("rig_serve_env", value) for name, value in typed.items()}
 
 
 def _word(setting: str, value: object) -> str:

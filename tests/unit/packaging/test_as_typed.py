@@ -1,16 +1,11 @@
 """Settings from the user's keyboard to the steps' decisions, through Ansible's own readers."""
 
 import json
-import shlex
 from dataclasses import replace
 from importlib import import_module
 
 import pytest
-from ansible.inventory.manager import InventoryManager
-from ansible.parsing.dataloader import DataLoader
-from ansible.parsing.splitter import parse_kv
 from ansible.parsing.vault import VaultLib, VaultSecret
-from ansible.template import Templar, trust_as_template
 from ansible_collections.gpurig.llm.plugins.module_utils.boot.look import BootLook
 from ansible_collections.gpurig.llm.plugins.module_utils.boot.passthrough import State
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.look import DriverLook, Kernel
@@ -23,19 +18,14 @@ from ansible_collections.gpurig.llm.plugins.module_utils.rig import Driver, Host
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.look import ServeLook
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
 from ansible_collections.gpurig.llm.plugins.plugin_utils.planner.what_if import imagine
-from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings, declared, read_settings
+from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings, declared
 from lab import playbook
 
 from tests.support.planning import checkpoint, small
+from tests.support.typed import ANY, typed_in
 
 STEPS = ("driver", "platform", "reboot", "power", "p2p", "serve", "gateway", "monitor")
 KERNEL = "6.1.0-50-amd64"
-SOURCES = {
-    "yaml": ("hosts.yml", "all:\n  hosts:\n    rig:\n      {name}: {typed}\n"),
-    "ini-vars": ("hosts.ini", "rig\n[all:vars]\n{name}={typed}\n"),
-    "ini-host": ("hosts.ini", "rig {name}={quoted}\n"),
-}
-ANY = (*SOURCES, "-e")
 
 # A setting, what someone types, and the clean value that it must equal.
 OBVIOUS = [
@@ -95,6 +85,7 @@ REFUSED = [
     ("yaml", "rig_power_limit", "{0000:01:00.0: 220}", "in quotes"),
     ("yaml", "rig_driver_release", "570.10", "read as a number"),
     ("yaml", "rig_serve_pins", "{vllm: {version: 0.40}}", "Quote versions"),
+    ("yaml", "rig_serve_env", "{CUDA_VERSION: 12.10}", "in quotes"),
     ("yaml", "rig_platform_iommu", "off", "how YAML reads no and off"),
     ("yaml", "rig_gateway_key", "0123456701234567", "in quotes"),
     ("ini-vars", "rig_gateway_key", "12345_67890", "in quotes"),
@@ -144,24 +135,8 @@ def decisions(model):
     return decide
 
 
-@pytest.fixture
-def typed_in(tmp_path):
-    def read(source, name, typed):
-        loader = DataLoader()
-        if source == "-e":
-            variables = parse_kv(trust_as_template(f"{name}='{typed}'"))
-        else:
-            file, text = SOURCES[source]
-            (tmp_path / file).write_text(text.format(name=name, typed=typed, quoted=shlex.quote(typed)))
-            inventory = InventoryManager(loader, str(tmp_path / file))
-            variables = inventory.groups["all"].vars | inventory.hosts["rig"].vars
-        return read_settings(variables, Templar(loader, variables).template)
-
-    return read
-
-
 @pytest.mark.parametrize(("name", "typed", "clean"), OBVIOUS)
-def test_a_setting_means_the_obvious_thing_wherever_it_is_typed(decisions, typed_in, name, typed, clean):
+def test_a_setting_means_the_obvious_thing_wherever_it_is_typed(decisions, name, typed, clean):
     meant = decisions(Settings({name: clean}))
     assert meant != decisions(Settings())
     for source in ANY:
@@ -169,13 +144,13 @@ def test_a_setting_means_the_obvious_thing_wherever_it_is_typed(decisions, typed
 
 
 @pytest.mark.parametrize(("name", "typed"), DEFAULTS)
-def test_the_default_in_other_words_changes_nothing(decisions, typed_in, name, typed):
+def test_the_default_in_other_words_changes_nothing(decisions, name, typed):
     for source in ANY:
         assert decisions(typed_in(source, name, typed)) == decisions(Settings()), source
 
 
 @pytest.mark.parametrize(("source", "name", "typed", "cause"), REFUSED)
-def test_what_was_misread_on_the_way_is_refused_with_the_cause(decisions, typed_in, source, name, typed, cause):
+def test_what_was_misread_on_the_way_is_refused_with_the_cause(decisions, source, name, typed, cause):
     with pytest.raises(RigError, match=name) as refusal:
         decisions(typed_in(source, name, typed))
     assert cause in str(refusal.value)
@@ -191,7 +166,7 @@ def test_what_was_misread_on_the_way_is_refused_with_the_cause(decisions, typed_
         ("rig_serve_model", "HTTPS://me:hunter2@huggingface.co/me/model"),
     ],
 )
-def test_a_login_inside_a_url_is_refused_without_being_shown(typed_in, name, typed):
+def test_a_login_inside_a_url_is_refused_without_being_shown(name, typed):
     for source in ANY:
         with pytest.raises(RigError, match=rf"{name} has a login.*\.netrc") as refusal:
             typed_in(source, name, typed)
@@ -199,17 +174,19 @@ def test_a_login_inside_a_url_is_refused_without_being_shown(typed_in, name, typ
 
 
 @pytest.mark.parametrize("typed", ["ssh://git@nas/modules", "git@nas:modules", "https://huggingface.co/me/model@v2"])
-def test_an_at_sign_that_marks_no_secret_is_let_through(typed_in, typed):
+def test_an_at_sign_that_marks_no_secret_is_let_through(typed):
     assert typed_in("yaml", "rig_serve_model", typed).text("rig_serve_model") == typed
 
 
-def test_a_map_after_e_keeps_an_address_that_yaml_would_take_for_a_number(decisions, typed_in):
+def test_a_map_after_e_keeps_an_address_or_a_version_that_yaml_would_take_for_a_number(decisions):
     typed = typed_in("-e", "rig_power_limit", "{0000:01:00.0: 220}")
     assert decisions(typed) == decisions(Settings({"rig_power_limit": {0: 220}}))
+    typed = typed_in("-e", "rig_serve_env", "{A: 12.10, B: 8.6}")
+    assert decisions(typed) == decisions(Settings({"rig_serve_env": {"A": "12.10", "B": "8.6"}}))
 
 
 @pytest.mark.parametrize("name", [name for name in declared() if not name.startswith("rig_tune_")])
-def test_nothing_that_is_typed_ends_in_a_traceback_or_a_refusal_without_a_name(decisions, typed_in, name):
+def test_nothing_that_is_typed_ends_in_a_traceback_or_a_refusal_without_a_name(decisions, name):
     values = [typed_in("yaml", name, typed) for typed in ("0000:01:00.0", "off", "on", "3090", "[1, 2]", "{a: [1]}")]
     for settings in (*values, typed_in("-e", name, "1,2")):
         said = name
