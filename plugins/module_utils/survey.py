@@ -17,6 +17,7 @@ from .proof.look import look as look_at_proof
 from .rig import Rig
 from .serve.look import look as look_at_serve
 from .tune.record import look as look_at_tuning
+from .watch.look import look as look_at_watch
 
 _LOOKS: dict[str, Callable[[Rig], Any]] = {
     "snapshot": lambda _rig: snapshot.take(snapshot.managed_files(), snapshot.managed_units()),
@@ -28,6 +29,7 @@ _LOOKS: dict[str, Callable[[Rig], Any]] = {
     "serve": look_at_serve,
     "fleet": look_at_fleet,
     "tune": look_at_tuning,
+    "watch": look_at_watch,
 }
 
 

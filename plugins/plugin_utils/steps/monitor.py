@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...module_utils import store
+from ...module_utils.watch.look import WatchLook
 from ...module_utils.watch.record import Watch
 from ..context import Context
 
@@ -13,7 +14,7 @@ from ..context import Context
 class MonitorDecision:
     on: bool
     record: str  # the text of /etc/gpurig/watch.json
-    old_metrics: tuple[str, ...]  # which node_exporter would go on serving as the rig's present state
+    old_metrics: tuple[dict[str, str], ...]  # to remove, or node_exporter would serve them as the present state
 
 
 def decide(context: Context) -> MonitorDecision:
@@ -28,4 +29,6 @@ def decide(context: Context) -> MonitorDecision:
         start_timeout_s=settings.start_timeout_s(),
     )
     on = settings.flag("rig_monitor")
-    return MonitorDecision(on, store.encode(watch), () if on else tuple(map(str, watch.possible_metrics_paths)))
+    renewed = set(map(str, watch.possible_metrics_paths if on else ()))
+    old = (path for path in context.look("watch", WatchLook).metrics_files if path not in renewed)
+    return MonitorDecision(on, store.encode(watch), tuple({"path": path, "state": "absent"} for path in old))

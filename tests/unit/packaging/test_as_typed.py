@@ -118,7 +118,7 @@ def decisions(model):
         ),
     )
     looks = {"driver": DriverLook(kernels=(Kernel(KERNEL),)), "boot": BootLook(State("GRUB"), ())}
-    looks = to_plain({**looks, "power": PowerLook(), "proof": ProofLook(), "serve": ServeLook()})
+    looks = to_plain({**looks, "power": PowerLook(), "proof": ProofLook(), "serve": ServeLook(), "watch": {}})
     known = to_plain(replace(read_model(str(model)), complete=True))
 
     def ask(_module, **arguments):

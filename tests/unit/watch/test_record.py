@@ -17,12 +17,10 @@ def test_metrics_go_to_a_collector_once_there_is_one(tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize(
-    ("folder", "written"),
-    [("auto", "/var/lib/prometheus/node-exporter/gpurig.prom"), ("/srv/metrics/", "/srv/metrics/gpurig.prom")],
+    ("on", "folder", "removed"), [("on", "/srv/metrics/", False), ("off", "/srv/metrics", True), ("on", "auto", True)]
 )
-def test_only_turning_it_off_removes_the_metrics(folder, written):
-    def removed(on):
-        return decide(Context(Rig(), settings=Settings({"rig_monitor": on, "rig_monitor_metrics_dir": folder})))
-
-    assert written in removed("off").old_metrics
-    assert removed("on").old_metrics == ()
+def test_metrics_are_removed_once_nothing_renews_them(on, folder, removed):
+    settings = Settings({"rig_monitor": on, "rig_monitor_metrics_dir": folder})
+    looks = {"watch": {"metrics_files": ["/srv/metrics/gpurig.prom"]}}
+    old = decide(Context(Rig(), settings=settings, looks=looks)).old_metrics
+    assert old == ({"path": "/srv/metrics/gpurig.prom", "state": "absent"},) * removed
