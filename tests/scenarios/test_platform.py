@@ -49,6 +49,13 @@ def test_a_busy_rig_is_not_rebooted_and_the_next_run_carries_on(rig):
     assert {"reboot_required", "iommu_translating", "acs_redirect"}.isdisjoint(after.findings)
 
 
+def test_a_reboot_that_fails_is_the_headline_of_the_report(rig):
+    rig.run("rm /usr/sbin/shutdown && ln -s /bin/false /usr/sbin/shutdown")
+    result = rig.play(args=PLATFORM)
+    assert result.rc
+    assert result.report["verdict"].startswith('The run failed at "Stop where the rig does not come back"')
+
+
 def test_acs_is_cleared_between_the_cards_at_each_boot_and_everything_can_be_undone(rig, tmp_path):
     untouched = rig.run(BOOT_FILES)
     assert direct_ports(rig) == []

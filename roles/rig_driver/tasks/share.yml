@@ -1,34 +1,32 @@
 ---
-- name: Compile on the first of the identical rigs
+- name: Download, check and compile the driver on the first of the identical rigs
+  gpurig.llm.driver_build:
+    build: "{{ _rig_driver_next.driver.setup.build }}"
+    repo_url: "{{ _rig_driver_next.driver.sources.repo_url }}"
+    installer_url: "{{ _rig_driver_next.driver.sources.installer_url }}"
+    patches: "{{ _rig_driver_next.driver.sources.patches }}"
+    bundle: "{{ _rig_driver_bundle }}"
+    export: true
   when: _rig_driver_lends
-  block:
-    - name: Download, check and compile the driver for all of them
-      gpurig.llm.driver_build:
-        build: "{{ _rig_driver_next.driver.setup.build }}"
-        repo_url: "{{ _rig_driver_next.driver.sources.repo_url }}"
-        installer_url: "{{ _rig_driver_next.driver.sources.installer_url }}"
-        patches: "{{ _rig_driver_next.driver.sources.patches }}"
-        bundle: "{{ _rig_driver_bundle }}"
-        export: true
 
+- name: Pass the build on
+  block:
     - name: Bring the build to the controller
       ansible.builtin.fetch:
         src: "{{ _rig_driver_bundle }}"
         dest: "{{ _rig_driver_next.driver.bundle }}"
         flat: true
+      when: _rig_driver_lends
 
-# If the first rig failed there is no bundle, and the others compile for themselves.
-- name: Hand the build to the others
-  when: not _rig_driver_lends and _rig_driver_next.driver.bundle is file
-  block:
-    - name: Make room for the build
-      ansible.builtin.file:
-        path: "{{ _rig_driver_bundle | dirname }}"
-        state: directory
-        mode: "0755"
-
-    - name: Copy the build to the rig
+    # If the first rig failed there is no bundle, and the others compile for themselves.
+    - name: Copy the build to the others
       ansible.builtin.copy:
         src: "{{ _rig_driver_next.driver.bundle }}"
-        dest: "{{ _rig_driver_bundle }}"
+        dest: "{{ _rig_driver_bundle | dirname }}/"
         mode: "0600"
+        directory_mode: "0755"
+      when: not _rig_driver_lends and _rig_driver_next.driver.bundle is file
+  rescue:
+    - name: Stop where the build cannot be passed on
+      gpurig.llm.rig_stop:
+        msg: "{{ ansible_failed_result.msg }} With rig_driver_share_builds: false each rig compiles for itself."

@@ -5,17 +5,22 @@
     steps: [reboot]
   register: _rig_platform_reboot
 
-- name: Reboot, and look at the rig afresh
+- name: Reboot, and wait for the rig
   when: _rig_platform_reboot.reboot.now
   block:
     - name: Reboot the rig
       ansible.builtin.reboot:
         msg: gpurig is rebooting this rig
         reboot_timeout: 1200  # server boards train their memory for many minutes
+  rescue:
+    - name: Stop where the rig does not come back
+      gpurig.llm.rig_stop:
+        msg: "{{ ansible_failed_result.msg }} Once the rig has rebooted and answers, run this again to carry on."
 
-    - name: Survey the new boot
-      gpurig.llm.rig_decide:
-        refresh: true
+- name: Survey the new boot
+  gpurig.llm.rig_decide:
+    refresh: true
+  when: _rig_platform_reboot.reboot.now
 
 - name: Reboot this machine once the run is over
   ansible.builtin.command: shutdown --reboot +1 "gpurig is rebooting this rig"
