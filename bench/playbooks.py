@@ -17,6 +17,20 @@ ROUNDS = 5
 GOAL_RATIO, GOAL_MODULES = 1.6, 9
 PINGS = [{"hosts": "all", "gather_facts": False, "become": True, "tasks": [{"ansible.builtin.ping": None}] * 10}]
 OTHER_MODEL = "/srv/other.gguf"
+VLLM_FILES = 69_000  # in the real vLLM 0.36's environment
+# The survey checks each file of a backend, so this makes the lab's small one as costly as vLLM.
+SWELL_BACKEND = f"""
+import sys
+from pathlib import Path
+sys.path.insert(0, "/usr/local/bin/gpurig")
+from gpurig.seal import seal
+[backend] = Path("/opt/gpurig/backends").iterdir()
+for number in range({VLLM_FILES}):
+    file = backend / f"venv/lib/python3.11/site-packages/package{{number // 500}}/part{{number // 10}}/{{number}}.py"
+    file.parent.mkdir(parents=True, exist_ok=True)
+    file.touch()
+seal(backend)
+"""
 
 
 @contextmanager
@@ -58,6 +72,9 @@ def measure(folder: Path, cards: int, hosts: int) -> None:
         # Taken in turns, so that a slow minute costs each the same.
         rounds = [{name: timed(action) for name, action in repeated.items()} for _ in range(ROUNDS if hosts < 2 else 2)]
         seconds |= {name: statistics.median(times[name] for times in rounds) for name in repeated}
+        for rig in rigs:
+            rig.run("python3 -", SWELL_BACKEND)
+        seconds["re-run with vLLM's files"] = statistics.median(timed(repeated["re-run"]) for _ in rounds)
         verbose = run("site.yml", None, "-vvv")
         if re.search(r"changed=[1-9]", verbose):
             raise SystemExit("The re-run changed something, so its time means nothing.")

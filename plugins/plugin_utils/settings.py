@@ -87,7 +87,7 @@ class _AsTyped(yaml.SafeLoader):
     """Leaves `0000:01:00.0` and `570.10` as text, since as numbers they would lose what was typed."""
 
 
-_AsTyped.add_constructor("tag:yaml.org,2002:float", _AsTyped.construct_scalar)
+_AsTyped.add_constructor("tag:yaml.org,2002:float", lambda _loader, node: node.value)
 
 
 class Settings:

@@ -96,8 +96,8 @@ def test_a_proof_that_cannot_run_is_no_pass(tmp_path):
     rig = prove(boot(tmp_path, "gen3-x4-pair"))
     assert at_start(tmp_path, rig).rung == "off"
     assert "CUDA did not start" in complaints(rig)
-    [finding] = [finding for finding in judge(rig) if finding.severity != "info"]
-    assert (finding.code, "CUDA did not start" in finding.evidence) == ("p2p_untested", True)
+    [finding] = [finding for finding in judge(rig) if finding.code == "p2p_untested"]
+    assert (finding.severity, "CUDA did not start" in finding.evidence) == ("warning", True)
     assert "CUDA did not start" in why_due(rig, make_agenda(rig, judge(rig), Wishes(), servers_stop=True), Wishes())
 
 

@@ -6,7 +6,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import declare
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.tune import make_job
 
 from tests.support.tuning import changed, provisioned
-from tests.support.typed import ANY
+from tests.support.typed import ANY, typed_in
 
 # A setting without its prefix, what someone types, and what the job must hold. The card is at 275 of its 350 W.
 OBVIOUS = [
@@ -53,7 +53,7 @@ def rig(model_12b):
 
 
 @pytest.fixture
-def understood(rig, typed_in):
+def understood(rig):
     def read(source, name, typed):
         job = make_job(changed(rig, **typed_in(source, f"rig_tune_{name}", typed).given))
         limits = [each["GPU-0"] for each in job.sweep]
