@@ -11,6 +11,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.uninstall import unneed
 from hypothesis import given
 from hypothesis import strategies as st
 from lab.git import publish_repository
+from lab.host import ensure_packages
 
 BUILD = Build(Release("mine", "615.71.09", "repo", "0" * 64, ref="main"))
 KERNEL = "6.1.0-50-amd64"
@@ -124,6 +125,7 @@ def test_a_checkout_of_another_version_than_its_record_is_refused(tmp_path):
 
 @pytest.mark.parametrize("name", ["kernel-open/nvidia/nv.c", "nvidia/nv.c"])
 def test_a_patch_applies_to_the_tree_or_to_kernel_open_and_only_once(tmp_path, name):
+    ensure_packages("patch")
     put(tmp_path / ".git/HEAD")
     put(tmp_path / "kernel-open/nvidia/nv.c", "old\n")
     patch = Patch("fix.patch", f"--- a/{name}\n+++ b/{name}\n@@ -1 +1 @@\n-old\n+new".encode())
