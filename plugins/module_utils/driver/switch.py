@@ -114,6 +114,10 @@ def _check_room(setup: Setup) -> None:
     unpacked_bytes = 4 * setup.build.release.installer.stat().st_size
     require_space(layout.SCRATCH, 2 * unpacked_bytes, "unpacking NVIDIA's installer")
     require_space(Path("/usr/lib"), unpacked_bytes, "NVIDIA's libraries")
+    for folder in (Path("/etc"), userspace.RECORDS):
+        require_space(folder, 0, "the driver's settings and records")
+    modules = (file for kernel in kernels.needed() for file in dkms.built(setup.build.dkms_version, kernel).values())
+    require_space(layout.KERNELS, sum(file.stat().st_size for file in modules), "the driver's modules")
     for image in filter(None, map(initramfs.image_of, kernels.needed())):
         if shutil.disk_usage(image).free < image.stat().st_size + 16 * MIB:
             raise RigError(f"Not enough disk space in {image.parent} to rebuild {image.name}. Remove an old kernel.")
