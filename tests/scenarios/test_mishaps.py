@@ -17,7 +17,10 @@ from tests.support.faults import (
 
 FILLED = {
     "model change": ("/var/lib/gpurig/models/HuggingFaceTB", "/opt/gpurig", "/etc/gpurig", "/var/lib/gpurig/serve"),
-    "driver change": ("/boot", "/usr/src", "/var/lib/dkms", "/usr/lib/modules", "/var/lib/gpurig/driver"),
+    "driver change": (
+        *("/boot", "/usr/src", "/usr/lib/modules"),
+        *("/var/lib/dkms", "/var/lib/nvidia", "/var/lib/gpurig/driver"),
+    ),
 }
 # The folder moves to a small filesystem with no room left, and later back with whatever has become of it.
 FILL = """set -e; mkdir -p {0} /mnt/disk; mount --bind {0} /mnt/disk; mount --make-private /mnt/disk
@@ -50,6 +53,30 @@ def test_a_run_stops_when_another_has_changed_the_rig_under_it(sound):
         assert first.wait() != 0
     assert "Another run has changed this rig" in said(first)
     assert state_of(rig, second) == state
+
+
+@pytest.mark.extended
+@pytest.mark.parametrize(
+    ("damage", "boot_unit", "outdated"),
+    [
+        ("rm /var/lib/gpurig/proof.json", "gpurig prove --before-server", '"proof": null'),
+        ("nvidia-smi -i 0 -pl 349", "gpurig power", '"limit_watts": 349'),
+    ],
+    ids=["proof", "power"],
+)
+def test_what_a_boot_unit_finishes_during_a_run_reaches_the_report(sound, tmp_path, damage, boot_unit, outdated):
+    rig, _ = sound
+    rig.run(f"gpurig serve stop; {damage}")
+    tags = ["--tags", "power,p2p"]
+    with WatchedRun(rig, {"rig_report_dir": str(tmp_path)}, tags) as run:
+        assert run.reach(lambda task: "rig_preflight" in task.name and "Survey" not in task.name)
+        run.process.send_signal(signal.SIGSTOP)
+        rig.run(boot_unit)
+        run.process.send_signal(signal.SIGCONT)
+        assert run.wait() == 0
+    [report] = tmp_path.glob("*.json")
+    assert "changed=0" in run.output
+    assert outdated not in report.read_text()
 
 
 @pytest.mark.extended

@@ -102,12 +102,12 @@ class Task:
 class WatchedRun:
     """site.yml in the background, followed through what it prints."""
 
-    def __init__(self, rig, settings):
+    def __init__(self, rig, settings, args=()):
         self.tasks, self.output = [], ""
         self._scratch = tempfile.TemporaryDirectory()
         variables = json.dumps({"rig_report_dir": self._scratch.name, **settings})
         self.process = subprocess.Popen(
-            [ANSIBLE_PLAYBOOK, "-i", rig.inventory, "site.yml", "-e", variables],
+            [ANSIBLE_PLAYBOOK, "-i", rig.inventory, "site.yml", "-e", variables, *args],
             cwd=PROJECT,
             env={**os.environ, "ANSIBLE_LOCAL_TEMP": self._scratch.name, "PYTHONUNBUFFERED": "1"},
             stdin=subprocess.DEVNULL,
