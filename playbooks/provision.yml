@@ -7,6 +7,7 @@
     - name: Look at the rig and check the settings
       ansible.builtin.import_role:
         name: gpurig.llm.rig_preflight
+        rolespec_validate: false
       tags: [always]
 
     - name: Provision, and report however it ends

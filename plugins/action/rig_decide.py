@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 import importlib
 import json
+from functools import cached_property
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -79,14 +80,18 @@ class ActionModule(RigAction):
             return []
         fleet = _lazy("plugin_utils.fleet.interruptions")
         decisions = {step: self._decision(step, settings) for step in fleet.STEPS if self._will_run(step)}
-        return list(fleet.interruptions(self._situation(self.record, settings), decisions, self.render))
+        return list(fleet.interruptions(self._own_situation, decisions, self.render))
 
     def _decision(self, step: str, settings: Settings) -> dict[str, Any]:
         key = _digest(step, settings.given, self._task.check_mode)
         if key not in self.record.memory or _is_shared(step, settings):
-            situation = self._situation(self.record, settings)
-            self.record.memory[key] = to_plain(_lazy(f"plugin_utils.steps.{step}").decide(situation))
+            self.record.memory[key] = to_plain(_lazy(f"plugin_utils.steps.{step}").decide(self._own_situation))
         return dict(self.record.memory[key])
+
+    @cached_property
+    def _own_situation(self) -> context.Context:
+        """Shared by all the steps of one task, which surveys before any of them decides."""
+        return self._situation(self.record, self.settings())
 
     def _situation(self, record: Run, settings: Settings) -> context.Context:
         survey = record.survey

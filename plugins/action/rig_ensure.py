@@ -9,8 +9,10 @@ from ..module_utils.managed.arguments import ARGUMENTS
 from ..module_utils.managed.drift import drift, read_wants
 from ..module_utils.managed.snapshot import Snapshot
 from ..module_utils.plain import from_plain
+from ..module_utils.store import write_atomically
 from ..plugin_utils.action import RigAction
 from ..plugin_utils.command import build_command, pack
+from ..plugin_utils.run import private_folder
 
 
 class ActionModule(RigAction):
@@ -19,7 +21,7 @@ class ActionModule(RigAction):
         arguments["files"] = [self._rendered(file) for file in arguments["files"]]
         # A module refuses None where it has choices.
         arguments["units"] = [{k: v for k, v in unit.items() if v is not None} for unit in arguments["units"]]
-        command = build_command() if arguments["command"] else None
+        command = _command() if arguments["command"] else None
         if self._survey_shows_no_drift(arguments, command):
             return {"changed": False, "changed_files": [], "restarted": []}
         return self.call("rig_ensure", {**arguments, "packed_command": pack(command) if command else None})
@@ -41,3 +43,11 @@ class ActionModule(RigAction):
         if content is None and file["state"] == "present":
             raise RigError(f"{file['path']} needs content or a template.")
         return {**file, "content": content, "template": None}
+
+
+def _command() -> bytes:
+    """Built once a run, for all its tasks and hosts."""
+    built = private_folder() / "gpurig-command"
+    if not built.exists():
+        write_atomically(built, build_command())
+    return built.read_bytes()

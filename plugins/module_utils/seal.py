@@ -7,6 +7,7 @@ appear later, such as Python's caches, do not break it.
 from __future__ import annotations
 
 import os
+from collections import defaultdict
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -35,13 +36,24 @@ def seal(path: Path) -> None:
 
 def is_intact(path: Path) -> bool:
     place = seal_of(path)
-    folder = str(place.parent)  # an environment has tens of thousands of files, and pathlib is slow
     try:
         sealed = store.load(place, _Seal)
-        files = sealed.files if sealed else {}
-        return bool(files) and all(outward_signs(f"{folder}/{name}") == was for name, was in files.items())
+        by_folder: dict[str, dict[str, str]] = defaultdict(dict)
+        for relative, was in sealed.files.items() if sealed else ():
+            folder, _, name = relative.rpartition("/")
+            by_folder[folder][name] = was
+        return bool(by_folder) and all(_holds(f"{place.parent}/{name}", files) for name, files in by_folder.items())
     except (OSError, store.DamagedRecordError):
         return False
+
+
+def _holds(folder: str, files: dict[str, str]) -> bool:
+    """An environment has tens of thousands of files, so the kernel walks to each folder only once."""
+    handle = os.open(folder, os.O_PATH)
+    try:
+        return all(outward_signs(name, handle) == was for name, was in files.items())
+    finally:
+        os.close(handle)
 
 
 def is_broken(path: Path) -> bool:
@@ -63,6 +75,6 @@ def _names_in(top: Path) -> list[str]:
     return names
 
 
-def outward_signs(path: str) -> str:
-    info = os.lstat(path)
+def outward_signs(path: str, folder: int | None = None) -> str:
+    info = os.lstat(path, dir_fd=folder)
     return f"{info.st_size} {int(info.st_mtime)} {info.st_mode:o} {info.st_uid}"  # a backup may keep only seconds
