@@ -8,21 +8,16 @@ description: Takes a rig of consumer NVIDIA cards from a bare install to a fast,
 license: [GPL-3.0-or-later]
 tags: [linux, infrastructure, nvidia, gpu, llm]
 repository: ""
+# A clone also holds its owner's inventories and keys, so all that is not ours to ship must stay out. Galaxy's own list of
+# what to keep needs distlib at install time. So these drop each name whose first five letters are not among those of
+# CHANGELOG.md, LICENSE, README.md, docs/, library/, meta/, playbooks/, plugins/, requirements.txt and roles/.
 build_ignore:
-  # What only a clone needs
-  - .*
-  - Makefile
-  - ansible.cfg
-  - bench
-  - collections
-  - molecule
-  - pyproject.toml
+  - "[!CLRdlmpr]*"
+  - "?[!HIEoiel]*"
+  - "??[!ACcbtauql]*"
+  - "???[!NEDsraygue]*"
+  - "????[!GNM/abis]*"
+  - playbook.*
   - requirements-dev.txt
-  - site.yml
-  - tests
-  - tools
-  # What a clone's owner keeps in it, keys included
   - "*group_vars"
   - "*host_vars"
-  - inventories
-  - reports

@@ -15,6 +15,22 @@ from lab.host import PROJECT
 from tests.support.installing import MODULES, ROLES, Account, repository
 
 PLUGINS = "ansible_collections.gpurig.llm.plugins"
+SHIPPED = {
+    "CHANGELOG.md",
+    "LICENSE",
+    "README.md",
+    "requirements.txt",
+    "docs",
+    "library",
+    "meta",
+    "playbooks",
+    "plugins",
+    "roles",
+}
+OWNERS_FILES = (
+    *("inventories/my-rig.yml", "playbooks/group_vars/all.yml", "my-rig.yml", "rig.ini", "remote.yml", "hosts"),
+    *("playbook.yml", "local.yml", "password", "private-key.pem", "vault.txt", ".env"),
+)
 
 
 @pytest.fixture(scope="module")
@@ -24,7 +40,9 @@ def source(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def account(tmp_path_factory, source):
-    (source / "inventories/my-rig.yml").write_text("all: {vars: {rig_gateway_key: planted-key}}")
+    (source / "playbooks/group_vars").mkdir()
+    for name in OWNERS_FILES:
+        (source / name).write_text("all: {vars: {rig_gateway_key: planted-key}}")
     return Account(tmp_path_factory.mktemp("account")).install_tarball(source)
 
 
@@ -42,6 +60,7 @@ def test_a_git_url_installs_what_a_tarball_does_and_neither_takes_the_owners_inv
     installed = contents(account.collection)
     assert installed == contents(Account(tmp_path).install_from_git(source).collection)
     assert {"playbooks/provision.yml", "plugins/modules/rig_facts.py", "requirements.txt"} <= set(installed)
+    assert {name.partition("/")[0] for name in installed} == {*SHIPPED, "MANIFEST.json"}
     assert not [name for name, content in installed.items() if b"planted-key" in content]
 
 
