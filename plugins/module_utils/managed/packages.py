@@ -18,6 +18,7 @@ from ..errors import RigError
 
 LEDGER_PATH = paths.STATE / "packages.json"
 _PATIENCE_S = 900  # the first unattended upgrade of a new install can take this long
+_ON_DISK = ("installed", "triggers-pending", "triggers-awaited", "half-configured", "unpacked", "half-installed")
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, process
 
 # needrestart would otherwise restart the owner's services, a running server among them.
@@ -80,10 +81,10 @@ def family() -> str:
     return found
 
 
-def installed() -> frozenset[str]:
+def installed(states: Sequence[str] = ("installed",)) -> frozenset[str]:
     found = find_family()
     rows = [line.split() for line in attempt(*_MANAGERS[found].listing).stdout.splitlines()] if found else []
-    return frozenset(name for row in rows if len(row) == 1 or row[0] == "installed" for name in row[1:] or row)
+    return frozenset(name for row in rows if len(row) == 1 or row[0] in states for name in row[1:] or row)
 
 
 def complete() -> frozenset[str]:
@@ -99,7 +100,7 @@ def install(names: Sequence[str]) -> tuple[str, ...]:
         return ()
     manager, ledger = _MANAGERS[family()], _ledger()
     _await_locks(manager.locks)
-    before = installed()
+    before = installed(_ON_DISK)  # or an owner's package that is only finished now would count as ours
     for command in (*manager.before_install, *([manager.repair] if manager.repair and ledger.unfinished else [])):
         attempt(*command, env=ENVIRONMENT)
     # Written ahead, or uninstall.yml would not know what an interrupted install had added.
