@@ -8,6 +8,7 @@ import yaml
 from lab import playbook
 from lab.driver_files import source_tree
 from lab.packaged import VERSION as PACKAGED
+from lab.ssh import BOOT_ID
 
 from tests.support.faults import said
 
@@ -311,12 +312,12 @@ def test_lost_module_options_cost_a_reboot_only_if_the_rig_has_booted_without_th
         rig.run("sed -i /Registry/d /etc/modprobe.d/gpurig-driver.conf")
         if booted_without:
             rig.reboot()
-        boot = rig.run("cat /proc/sys/kernel/random/boot_id")
+        boot = rig.run(BOOT_ID)
 
         assert play(rig, **options).succeeded().changed
 
         assert "PeerMappingOverride=1" in rig.run("cat /proc/driver/nvidia/params")
-        assert (rig.run("cat /proc/sys/kernel/random/boot_id") != boot) == booted_without
+        assert (rig.run(BOOT_ID) != boot) == booted_without
 
 
 @pytest.mark.extended

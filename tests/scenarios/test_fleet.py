@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 from lab import lan, playbook
 from lab.mirrors.models import GGUF_FILE
+from lab.ssh import BOOT_ID
 
 KEY = "sk-planted-fleet-key-0123456789"
 SETTINGS = {"rig_fleet_replicas": "rigs", "rig_gateway_key": f"{{{{ '{KEY}' if inventory_hostname == 'a' else '' }}}}"}
@@ -185,11 +186,11 @@ def test_a_run_on_one_rig_keeps_the_others_and_a_reboot_loses_no_request(fleet):
     assert fleet.play(NEW_MODEL, ["--limit", "a"]).succeeded().changed == 0
     fleet.rigs["b"].run("rm /etc/default/grub.d/zz-gpurig.cfg && update-grub")
     fleet.rigs["b"].reboot()
-    boot = fleet.each("cat /proc/sys/kernel/random/boot_id")
+    boot = fleet.each(BOOT_ID)
     with fleet.busy():
         result = fleet.play({**NEW_MODEL, "rig_reboot": "always"}).succeeded()
     assert turns(result) == ["b"]
-    assert fleet.each("cat /proc/sys/kernel/random/boot_id")["b"] != boot["b"]
+    assert fleet.each(BOOT_ID)["b"] != boot["b"]
 
 
 @pytest.mark.extended

@@ -4,11 +4,11 @@ import random
 import time
 
 import pytest
+from lab.ssh import BOOT_ID
 
 from tests.support.faults import CHANGES, SEED, WatchedRun, assert_one_run_reaches, rig_before, undisturbed
 
 BLOWS = ("kill", "power cut")
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 
 
 def await_boot(rig, other_than=None):

@@ -8,6 +8,7 @@ import pytest
 import yaml
 from lab import controllers
 from lab.demo import ask
+from lab.ssh import BOOT_ID
 
 from tests.support.installing import MODULES, ROLES, Account, repository
 
@@ -149,9 +150,9 @@ def test_make_run_on_the_rig_itself_never_reboots_it_and_carries_on_afterwards(r
     assert rig.run(SYSTEM) == before
 
     rig.reboot({"platform": "epyc", "gpus": [{"card": 3090}, {"card": 3090}]})
-    boot = rig.run("cat /proc/sys/kernel/random/boot_id")
+    boot = rig.run(BOOT_ID)
     assert "Reboot the rig, then run this again to carry on." in make_run(rig)
-    assert rig.run("cat /proc/sys/kernel/random/boot_id") == boot
+    assert rig.run(BOOT_ID) == boot
     assert not rig.host.file("/run/systemd/shutdown/scheduled").exists
 
     rig.reboot()

@@ -3,12 +3,12 @@
 import re
 
 import pytest
+from lab.ssh import BOOT_ID
 
 pytestmark = pytest.mark.extended
 
 SWITCHED = {"gpus": {0: {"behind": "switch"}, 1: {"behind": "switch"}}}
 PLATFORM = ["--tags", "platform"]
-BOOT_ID = "cat /proc/sys/kernel/random/boot_id"
 BOOT_FILES = "find /etc/default /boot/grub/grub.cfg /etc/udev/rules.d -type f -exec sha256sum {} +"
 UNDO = """
 - hosts: all

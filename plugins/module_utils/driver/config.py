@@ -125,7 +125,8 @@ def drifted(setup: Setup | None) -> tuple[Path, ...]:
 
 def describe(setup: Setup) -> list[dict[str, str]]:
     """As Ansible's diff."""
-    return [file_diff(path, wanted_files(setup)[path]) for path in rewritten(setup)]
+    wanted = wanted_files(setup)
+    return [file_diff(path, wanted[path]) for path in rewritten(setup)]
 
 
 def apply(setup: Setup | None) -> None:
