@@ -7,7 +7,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.driver.platforms import
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.record import Build, Release, Setup
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.source import Patch, apply_patches, check_out
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
-from ansible_collections.gpurig.llm.plugins.module_utils.uninstall import unneeded
+from ansible_collections.gpurig.llm.plugins.module_utils.uninstall_packages import unneeded
 from hypothesis import given
 from hypothesis import strategies as st
 from lab.git import publish_repository
