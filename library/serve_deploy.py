@@ -7,8 +7,9 @@ short_description: Run a deployment, and keep it only if it gives the known answ
 description:
   - Where nothing has changed, it asks each server one short question.
   - Otherwise it restarts what differs and checks a short and a long prompt, and that the weights are on the GPUs.
-  - A server that fails steps down, first without the fast all-reduce and then without P2P. If that does not help,
-    the last good deployment is put back and the task fails with the telling lines of the log.
+  - A server that runs out of GPU memory is tried again at each smaller size in O(fallbacks).
+  - A server that fails otherwise steps down, first without the fast all-reduce and then without P2P. If that
+    does not help, the last good deployment is put back and the task fails with the telling lines of the log.
 author: The gpurig maintainers
 extends_documentation_fragment: [gpurig.llm.nvml, gpurig.llm.turn]
 options:
@@ -16,6 +17,9 @@ options:
     description: The servers, from the decision of the step C(serve).
     type: dict
     required: true
+  fallbacks:
+    description: The smaller sizes of each model, packed, from the same decision.
+    type: str
   url:
     description: The address that clients use, for the report.
     type: str
@@ -39,19 +43,22 @@ report:
   returned: when something is served
 """
 
+import json
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import store
-from ..module_utils.module import run_module
+from ..module_utils.module import run_module, unpack
 from ..module_utils.plain import from_plain
 from ..module_utils.serve.deploy import deploy, has_drifted
 from ..module_utils.serve.deployment import DEPLOYMENT_PATH, Deployment, read
+from ..module_utils.serve.out_of_memory import Fallbacks
 from ..module_utils.serve.report import describe
 
 ARGUMENTS = {
     "deployment": {"type": "dict", "required": True},
+    "fallbacks": {"type": "str"},
     "url": {"type": "str", "default": ""},
     "start_timeout": {"type": "int", "default": 1800},
 }
@@ -60,11 +67,17 @@ ARGUMENTS = {
 def serve(module: AnsibleModule) -> dict[str, Any]:
     wanted = from_plain(Deployment, module.params["deployment"])
     before = read(DEPLOYMENT_PATH)
-    diff = {"diff": {"before": store.encode(before), "after": store.encode(wanted)}} if module._diff else {}
+
+    def diff(after: Deployment) -> dict[str, Any]:
+        return {"diff": {"before": store.encode(before), "after": store.encode(after)}} if module._diff else {}
+
     if module.check_mode:
-        return {"changed": has_drifted(wanted), **diff}
-    outcome = deploy(wanted, module.params["start_timeout"])
-    return {"changed": outcome.changed, **diff, **describe(wanted, outcome.answers, module.params["url"])}
+        return {"changed": has_drifted(wanted), **diff(wanted)}
+    packed = module.params["fallbacks"]
+    fallbacks = from_plain(Fallbacks, json.loads(unpack(packed))) if packed else None
+    outcome = deploy(wanted, module.params["start_timeout"], fallbacks)
+    told = describe(outcome.deployment, outcome.answers, module.params["url"])
+    return {"changed": outcome.changed, **diff(outcome.deployment), **told}
 
 
 def main() -> None:

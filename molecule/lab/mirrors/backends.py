@@ -32,14 +32,15 @@ _RELEASED = ("ggml-org/llama.cpp", "ollama/ollama")
 def publish(folder: Path, url: str) -> dict[str, Any]:
     sources = digest(Path(__file__), _HERE / "standins", _HERE / "conda.py", _HERE / "convert.py")
     built = cached("backends", sources, lambda target: _build(target, models.gguf_path()))
-    link(folder / "releases", built / "releases")
+    releases = built.name  # another clone may have other stand-ins, and so other checksums
+    link(folder / releases, built / "releases")
     for project in (built / "simple").iterdir():
         link(folder / "simple" / project.name, project)
     commits = {name: _publish_sources(folder, name, files) for name, files in _source_trees().items()}
     archives = json.loads((built / "archives.json").read_bytes())
     return {
         "rig_mirrors": {
-            **{f"{_GITHUB}/{name}/releases": f"{url}/releases/{name}/releases" for name in _RELEASED},
+            **{f"{_GITHUB}/{name}/releases": f"{url}/{releases}/{name}/releases" for name in _RELEASED},
             **{f"{_GITHUB}/{name}": f"{url}/sources/{name}.git" for name in commits},
         },
         "rig_serve_pins": {

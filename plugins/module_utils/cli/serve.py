@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..commands import run
-from ..serve import rungs, units
+from ..serve import out_of_memory, rungs, units
 from ..serve.deployment import DEPLOYMENT_PATH, read
 
 
@@ -24,5 +24,6 @@ def main(argv: list[str]) -> int:
         print("Starting. `gpurig status` shows when the model has loaded.")
     else:
         rungs.ask_for_retry()
-        print("The next site.yml tries P2P again, and keeps it only if the answers are right.")
+        out_of_memory.remember({})
+        print("The next site.yml tries P2P and the planned size again, and keeps them only if the answers are right.")
     return 0

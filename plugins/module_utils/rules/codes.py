@@ -50,6 +50,7 @@ CODES = (
     "rebar_off_in_firmware",
     "reboot_required",
     "secure_boot_key_missing",
+    "server_reduced",
     "server_stepped_down",
     "shared_uplink",
     "static_bar1_impossible",

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import fcntl
 import time
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -12,14 +12,19 @@ from pathlib import Path
 from .. import store
 from ..errors import RigError
 from ..observe.live import observe
-from . import rungs, units
+from . import out_of_memory, rungs, units
 from .answer import Answer, ask_long, ask_short, require_weights_on_cards
 from .deployment import DEPLOYMENT_PATH, FOLDER, LAST_GOOD_PATH, Deployment, Server, read
 from .installed import remove_all_but
 from .launch import Rung
+from .out_of_memory import Fallbacks
 
 CHECKED_PATH = FOLDER / "checked.json"
 LOCK_PATH = Path("/run/gpurig-deploy.lock")
+_OUT_OF_MEMORY = (
+    "\nIt ran out of GPU memory. `nvidia-smi` shows what else is using the cards. Free them, choose a smaller quant, "
+    "or lower rig_serve_context and rig_serve_users if you have set them."
+)
 
 
 @dataclass(frozen=True)
@@ -33,6 +38,14 @@ class Checked:
 class Outcome:
     changed: bool
     answers: dict[str, Answer]  # by server
+    deployment: Deployment  # smaller than the wanted one, if that ran out of memory
+
+
+class OutOfMemoryError(Exception):
+    """Raised only where there is a smaller size to try."""
+
+    def __init__(self, model: str) -> None:
+        self.model = model
 
 
 def has_drifted(wanted: Deployment) -> bool:
@@ -45,25 +58,33 @@ def has_drifted(wanted: Deployment) -> bool:
     )
 
 
-def deploy(wanted: Deployment, timeout_s: float) -> Outcome:
+def deploy(wanted: Deployment, timeout_s: float, fallbacks: Fallbacks | None = None) -> Outcome:
     with LOCK_PATH.open("w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # tuning holds it too, or each would take the other's restarts for failures
-        return _deploy(wanted, timeout_s)
+        return _deploy(wanted, timeout_s, fallbacks or Fallbacks())
 
 
-def _deploy(wanted: Deployment, timeout_s: float) -> Outcome:
+def _deploy(wanted: Deployment, timeout_s: float, fallbacks: Fallbacks) -> Outcome:
     sound = _quick_answers(wanted, timeout_s)
     if len(sound) == len(wanted.servers) and not has_drifted(wanted):
-        return Outcome(changed=False, answers=sound)
+        out_of_memory.remember(fallbacks.kept)
+        return Outcome(changed=False, answers=sound, deployment=wanted)
     last_good = read(LAST_GOOD_PATH)
-    try:
-        answers = _switch_to(wanted, sound, timeout_s)
-    except RigError as error:
-        raise RigError(f"{error}\n{_put_back(last_good, wanted, timeout_s)}") from error
+    while True:
+        try:
+            answers = _switch_to(wanted, sound, timeout_s, {name for name, left in fallbacks.smaller.items() if left})
+            break
+        except OutOfMemoryError as error:
+            wanted = fallbacks.smaller[error.model][0].applied_to(wanted)
+            fallbacks, sound = fallbacks.after_step(error.model), _quick_answers(wanted, timeout_s)
+        except RigError as error:
+            tried = "".join(f"\n{name} was down to {each.size} by then." for name, each in fallbacks.kept.items())
+            raise RigError(f"{error}{tried}\n{_put_back(last_good, wanted, timeout_s)}") from error
+    out_of_memory.remember(fallbacks.kept)
     store.save(LAST_GOOD_PATH, wanted)
     if {server.software for server in wanted.servers} - {server.software for server in last_good.servers}:
         remove_all_but({server.software for server in (*wanted.servers, *last_good.servers)})
-    return Outcome(changed=True, answers=answers)
+    return Outcome(changed=True, answers=answers, deployment=wanted)
 
 
 def _checked() -> dict[str, Rung]:
@@ -99,7 +120,9 @@ def check_server(server: Server, timeout_s: float, *, whole: bool) -> Answer:
     return answer
 
 
-def _switch_to(deployment: Deployment, sound: dict[str, Answer], timeout_s: float) -> dict[str, Answer]:
+def _switch_to(
+    deployment: Deployment, sound: dict[str, Answer], timeout_s: float, can_shrink: Container[str] = ()
+) -> dict[str, Answer]:
     others = [server for server in deployment.servers if server.name not in sound]
     for server in others:
         if rungs.wants_retry(server):
@@ -110,12 +133,15 @@ def _switch_to(deployment: Deployment, sound: dict[str, Answer], timeout_s: floa
     store.save(DEPLOYMENT_PATH, deployment)
     since = time.time()
     units.restart(others)
-    answers = {**sound, **{server.name: _settle(server, since, timeout_s) for server in others}}
+    answers = {
+        **sound,
+        **{server.name: _settle(server, since, timeout_s, server.model in can_shrink) for server in others},
+    }
     store.save(CHECKED_PATH, Checked({server.digest: rungs.choose(server).rung for server in deployment.servers}))
     return answers
 
 
-def _settle(server: Server, since: float, timeout_s: float) -> Answer:
+def _settle(server: Server, since: float, timeout_s: float, can_shrink: bool) -> Answer:
     """Check a server that was just started, stepping down until it passes."""
     while True:
         rung = rungs.choose(server).rung
@@ -125,10 +151,16 @@ def _settle(server: Server, since: float, timeout_s: float) -> Answer:
             lower = rungs.below(server, rung)
             log = units.log_since(server, since)
             units.stop([server])
+            short_of_memory = out_of_memory.shows_in(f"{cause}\n{log}")
+            if short_of_memory and can_shrink:
+                if rungs.on_trial(server):
+                    rungs.set_limit(server, None)  # the rig did not go down
+                raise OutOfMemoryError(server.model) from cause
             if lower is None:
                 rungs.set_limit(server, None)  # P2P was not the cause
                 lines = "".join(f"\n    {line}" for line in units.telling_lines(log))
-                raise RigError(f"{server.backend} ({server.name}) failed: {cause}. From its log:{lines}") from cause
+                failure = f"{server.backend} ({server.name}) failed: {cause}. From its log:{lines}"
+                raise RigError(failure + _OUT_OF_MEMORY * short_of_memory) from cause
             rungs.set_limit(server, rungs.Limit(lower, f"stepped down from {rungs.DESCRIPTIONS[rung]} after {cause}"))
             since = time.time()
             units.restart([server])

@@ -11,6 +11,7 @@ from ..seal import is_intact
 from . import gateway
 from .deployment import LAST_GOOD_PATH, read
 from .installed import BACKENDS, is_sound
+from .out_of_memory import Reduction, reductions
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class ServeLook:
     model_bytes: dict[str, int] = field(default_factory=dict)  # by path, of those as they were downloaded
     ports: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the last good deployment, by model
     has_nginx: bool = False
+    reductions: dict[str, Reduction] = field(default_factory=dict)  # by model
 
 
 def look(_rig: Rig) -> ServeLook:
@@ -33,4 +35,5 @@ def look(_rig: Rig) -> ServeLook:
         },
         ports=ports,
         has_nginx=find_program("nginx") is not None and not gateway.HOLD_PATH.exists(),
+        reductions=reductions(),
     )

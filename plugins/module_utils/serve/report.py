@@ -7,6 +7,7 @@ from typing import Any
 from ..findings import Finding, Severity
 from .answer import Answer
 from .deployment import Deployment, Server
+from .out_of_memory import Reduction, reductions
 from .rungs import DESCRIPTIONS, Choice, choose
 
 
@@ -17,7 +18,7 @@ def describe(deployment: Deployment, answers: dict[str, Answer], url: str) -> di
     first = deployment.servers[0]
     if first.instance.node and not first.instance.port:
         return {"summary": [f"Serving: part of {first.model}, for the head at {first.instance.node.head}"]}
-    answer = answers[first.name]
+    answer, reduced = answers[first.name], reductions()
     return {
         "summary": [
             *(
@@ -25,10 +26,14 @@ def describe(deployment: Deployment, answers: dict[str, Answer], url: str) -> di
                 f"{choice.reason}"
                 for server, choice in chosen
             ),
+            *(f"Serving: {model} with {each.size}, less than planned" for model, each in reduced.items()),
             f"Asked: {answer.question}",
             f"Answer: {answer.text}",
         ],
-        "findings": [server_stepped_down(server, choice) for server, choice in chosen if choice.stepped_down],
+        "findings": [
+            *(server_stepped_down(server, choice) for server, choice in chosen if choice.stepped_down),
+            *(server_reduced(model, reduction) for model, reduction in reduced.items()),
+        ],
         "report": {
             "serving": {
                 "url": url,
@@ -48,11 +53,26 @@ def _instance(server: Server, choice: Choice, answer: Answer) -> dict[str, Any]:
         "model": server.model,
         "backend": server.backend,
         "gpus": server.instance.gpus,
+        "context": server.context,
         "port": server.instance.port,
         "rung": choice.rung,
         "reason": choice.reason,
         "answer": answer.text,
     }
+
+
+def server_reduced(model: str, reduction: Reduction) -> Finding:
+    """A model is served with less than was planned.
+
+    Its server ran out of GPU memory as it started, so it has fewer requests at once or a shorter context. A warning.
+    """
+    return Finding(
+        code="server_reduced",
+        severity=Severity.WARNING,
+        evidence=f"{model} ran out of GPU memory with {reduction.planned}, and is served with {reduction.size}.",
+        remedy="If another program had taken the memory, end it and try the full size again with "
+        "`sudo gpurig serve retry` and site.yml.",
+    )
 
 
 def server_stepped_down(server: Server, choice: Choice) -> Finding:

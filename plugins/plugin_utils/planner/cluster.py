@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from ...module_utils.errors import RigError
 from ...module_utils.rig import Gpu
 from ...module_utils.rules import words
-from ...module_utils.serve.launch import Launch, Node
+from ...module_utils.serve.launch import Launch, Node, Rung
 from ..backends.backend import Job
 from ..backends.registry import choose_backend
 from . import overrides
@@ -167,8 +167,11 @@ def _own_part(task: Task, members: Sequence[Member], host: str, split: _Split, f
         addresses=tuple(each.address for each in members),
         makeup=hashlib.sha256(repr(parts).encode()).hexdigest()[:12],
     )
-    launches = {rung: _on_ray(launch, member, node, leads) for rung, launch in alone.launches.items()}
-    instance = replace(alone, launches=launches, node=node)
+
+    def launch(job: Job, rung: Rung) -> Launch:
+        return _on_ray(task.backend.launch(job, rung), member, node, leads)
+
+    instance = replace(alone, launches={rung: launch(job, rung) for rung in alone.launches}, node=node)
     rung, trust = rung_now(task, job, instance)
     held = len(split.groups[members[0].host]) * fit.layout.tensor
     planned = fit.memory[:held] if leads else fit.memory[held:]
@@ -181,6 +184,8 @@ def _own_part(task: Task, members: Sequence[Member], host: str, split: _Split, f
         users=fit.load.users,
         memory=tuple(replace(card, gpu=gpu.address) for card, gpu in zip(planned, gpus, strict=False)),
         driver_floor=max(map(task.backend.needs.driver_floor_for, gpus)),
+        jobs=(job,) if leads else (),  # only the head's command names the load
+        launch=launch,
     )
 
 

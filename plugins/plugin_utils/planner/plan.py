@@ -2,10 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from ...module_utils.models.model import Model
-from ...module_utils.serve.launch import Instance, Rung
+from ...module_utils.serve.launch import Instance, Launch, Rung
+from ...module_utils.serve.out_of_memory import Reduction
+
+if TYPE_CHECKING:
+    from ..backends.backend import Job
 
 
 @dataclass(frozen=True)
@@ -47,3 +53,7 @@ class Plan:
     needs_plugin: bool = False  # gpurig's vLLM plugin must be installed beside the backend
     cluster: tuple[str, ...] = ()  # the rigs that share it, the head first; instances and memory are this rig's part
     tuning: str = ""  # which winner of tune.yml it follows, or why that has lapsed
+    reduction: Reduction | None = None  # how users and context were cut since the server ran out of memory
+    # One job for each instance, and what makes its launches: enough to make them again for a smaller load.
+    jobs: tuple[Job, ...] = field(default=(), compare=False)
+    launch: Callable[[Job, Rung], Launch] | None = field(default=None, compare=False)

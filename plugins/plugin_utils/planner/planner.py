@@ -113,6 +113,8 @@ def plan_model(hardware: Hardware, request: Request, role: str = "main", whole: 
         users=fits[0].load.users,
         memory=tuple(card for fit in fits for card in fit.memory),
         draft=request.draft,
+        jobs=tuple(jobs),
+        launch=backend.launch,
         needs_plugin=any(
             backend.needs_plugin(job) for job, each in zip(jobs, instances, strict=True) if Rung.FAST in each.launches
         ),

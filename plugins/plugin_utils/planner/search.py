@@ -14,8 +14,8 @@ from .wishes import LONGEST
 
 _USEFUL_CONTEXT = 16384  # more cards are taken on for this much, but not for more
 _SHORT_CONTEXT = 8192
-_LEAST_CONTEXT = 4096
-_FEW_USERS = 4
+LEAST_CONTEXT = 4096
+FEW_USERS = 4
 
 
 def search(task: Task, grow: bool = True) -> tuple[Fit, ...]:
@@ -67,7 +67,7 @@ def loads(task: Task) -> list[Load]:
     wishes, limit = task.wishes, task.model.shape.context
     crowded = wishes.goal == "throughput"
     usual_users, _ = task.backend.users(crowded)
-    users = [wishes.users] if wishes.users else sorted({usual_users, min(usual_users, _FEW_USERS), 1}, reverse=True)
+    users = [wishes.users] if wishes.users else sorted({usual_users, min(usual_users, FEW_USERS), 1}, reverse=True)
     can_halve = wishes.kv_bits is None and not any(
         task.backend.cache_rule(task.model, gpu, 8) for gpu in task.hardware.gpus
     )
@@ -76,7 +76,7 @@ def loads(task: Task) -> list[Load]:
         steps = [(limit if wishes.context == LONGEST else wishes.context, bits) for bits in precisions]
     else:
         steps = [(_USEFUL_CONTEXT, precisions[0])]
-        steps += [(context, bits) for context in (_SHORT_CONTEXT, _LEAST_CONTEXT) for bits in precisions]
+        steps += [(context, bits) for context in (_SHORT_CONTEXT, LEAST_CONTEXT) for bits in precisions]
         steps = list(dict.fromkeys((min(context, limit), bits) for context, bits in steps))
     return [
         Load(context, count, crowded, bits, mtp=bool(wishes.mtp), draft=task.draft)
@@ -132,7 +132,7 @@ def _context(task: Task, fits: Sequence[Fit]) -> Iterator[Load]:
 
 def _few_users(task: Task, fits: Sequence[Fit]) -> Iterator[Load]:
     """Even one person's client sends a few requests at once, and that matters more than a very long context."""
-    return (load for load in _users(task, fits) if load.users <= _FEW_USERS)
+    return (load for load in _users(task, fits) if load.users <= FEW_USERS)
 
 
 def _users(task: Task, fits: Sequence[Fit]) -> Iterator[Load]:

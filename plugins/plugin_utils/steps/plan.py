@@ -17,12 +17,14 @@ from ...module_utils.models.model import Model
 from ...module_utils.models.source import HUB, parse_source
 from ...module_utils.plain import from_plain, to_plain
 from ...module_utils.rig import Gpu
+from ...module_utils.serve.look import ServeLook
 from ..backends.registry import BACKENDS
 from ..context import Context
 from ..pins import read_pins
 from ..planner.hardware import Hardware
 from ..planner.plan import Plan
 from ..planner.planner import Request, plan_all
+from ..planner.smaller import as_remembered
 from ..planner.wishes import Wishes, read_wishes
 from ..settings import squeeze
 
@@ -80,7 +82,19 @@ def _models(plans: tuple[Plan, ...]) -> list[Model]:
 
 
 def think(context: Context) -> tuple[Plan, ...]:
-    """Read the settings and the models, and plan."""
+    """Read the settings and the models, and plan. A model that has run out of memory keeps the size that fitted."""
+    remembered = context.look("serve", ServeLook).reductions if isinstance(context.looks.get("serve"), dict) else {}
+    plans = tuple(as_remembered(plan, remembered) for plan in _full_size(context))
+    crowded = any(not process.ours for gpu in context.gpus for process in gpu.processes)
+    if remembered and crowded and not any(plan.reduction for plan in plans):
+        # What took the memory came after that plan was made. The reduced servers are known to run beside it.
+        alone = replace(context.rig, gpus=tuple(replace(gpu, processes=()) for gpu in context.rig.gpus))
+        earlier = tuple(as_remembered(plan, remembered) for plan in _full_size(replace(context, rig=alone)))
+        return earlier if any(plan.reduction for plan in earlier) else plans
+    return plans
+
+
+def _full_size(context: Context) -> tuple[Plan, ...]:
     hardware, requests = read_hardware(context), read_requests(context)
     if context.settings.raw("rig_fleet_cluster"):
         from ..fleet.cluster import plan_cluster  # most runs need not compile it

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any
 
+from ...module_utils import store
 from ...module_utils.driver.record import branch_of
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Step
@@ -14,10 +15,13 @@ from ...module_utils.serve.fetch import Download
 from ...module_utils.serve.install import Software
 from ...module_utils.serve.launch import Instance, Rung
 from ...module_utils.serve.look import ServeLook
+from ...module_utils.serve.out_of_memory import Fallbacks
 from ..backends.vllm_plugin import plugin_files
+from ..command import pack
 from ..context import Context
 from ..pins import read_pins
 from ..planner.plan import Plan
+from ..planner.smaller import options
 from ..software import builds_llama_cpp, software_for
 from .gateway import read_gateway
 from .plan import describe, make_plans, model_records
@@ -31,6 +35,7 @@ _OFFLOAD_FLAGS = {"-ot", "--override-tensor", "-cmoe", "--cpu-moe", "-ncmoe", "-
 @dataclass(frozen=True)
 class Serve:
     deployment: Deployment
+    fallbacks: str  # packed, since Ansible is slow to pass on many small values
     downloads: tuple[Download, ...]  # those still to do
     software: tuple[Software, ...]  # that is still to install
     model_records: tuple[dict[str, str], ...]
@@ -65,6 +70,7 @@ def decide(context: Context) -> Serve:
     gateway = read_gateway(context)
     return Serve(
         deployment=Deployment(tuple(servers)),
+        fallbacks=pack(store.encode(_fallbacks(plans)).encode()),
         downloads=tuple(downloads.values()),
         software=tuple(missing.values()),
         model_records=tuple(model_records(plans)),
@@ -77,6 +83,11 @@ def decide(context: Context) -> Serve:
         summary=tuple(summary),
         report=report,
     )
+
+
+def _fallbacks(plans: tuple[Plan, ...]) -> Fallbacks:
+    kept = {plan.served_name: plan.reduction for plan in plans if plan.reduction}
+    return Fallbacks(kept, {plan.served_name: options(plan) for plan in plans})
 
 
 def _models(plan: Plan) -> tuple[Model, ...]:

@@ -25,5 +25,6 @@
 - name: Serve, and require the known answer
   gpurig.llm.serve_deploy:
     deployment: "{{ _rig_serve_step.serve.deployment }}"
+    fallbacks: "{{ _rig_serve_step.serve.fallbacks }}"
     url: "{{ _rig_serve_step.serve.url }}"
     start_timeout: "{{ _rig_serve_step.serve.start_timeout_s }}"

@@ -3,10 +3,11 @@
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.trust import Trust
-from ansible_collections.gpurig.llm.plugins.module_utils.serve import deploy, report, rungs, units
+from ansible_collections.gpurig.llm.plugins.module_utils.serve import deploy, out_of_memory, report, rungs, units
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.answer import Answer
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.deployment import Deployment, read
-from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Launch, Rung
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.out_of_memory import Fallbacks, Option, Reduction, Size
 
 WITH_FAST = (Rung.OFF, Rung.PCIE, Rung.FAST)
 
@@ -21,6 +22,7 @@ class Systemd:
     def __init__(self):
         self.running, self.units, self.starts, self.checks, self.kept = {}, set(), [], [], None
         self.fault = lambda _server, _rung: None
+        self.log = "loading\nCUDA error: unspecified launch failure\nexiting"
 
     def enabled(self):
         return self.units
@@ -46,7 +48,7 @@ class Systemd:
             self.starts.append((server.name, server.model, rungs.choose(server).rung))
 
     def log_since(self, _server, _moment):
-        return "loading\nCUDA error: out of memory\nexiting"
+        return self.log
 
     def check(self, server, _timeout_s, *, whole):
         self.checks.append(whole)
@@ -60,6 +62,7 @@ def systemd(host, tmp_path, monkeypatch):
     fake = Systemd()
     for name in ("DEPLOYMENT_PATH", "LAST_GOOD_PATH", "CHECKED_PATH", "LOCK_PATH"):
         monkeypatch.setattr(deploy, name, tmp_path / name)
+    monkeypatch.setattr(out_of_memory, "REDUCTIONS_PATH", tmp_path / "reductions.json")
     monkeypatch.setattr(deploy, "units", fake)
     monkeypatch.setattr(deploy, "check_server", fake.check)
     monkeypatch.setattr(deploy, "remove_all_but", lambda kept: setattr(fake, "kept", kept))
@@ -158,7 +161,9 @@ def test_a_failed_change_puts_the_last_good_back_and_quotes_the_log(systemd, mak
     good, bad = make_server(), make_server(model="broken")
     run(good)
     systemd.fault = wrong_on("broken")
-    with pytest.raises(RigError, match=r"(?s)CUDA error: out of memory\nThe last good .* answers: smol on vllm"):
+    with pytest.raises(
+        RigError, match=r"(?s)CUDA error: unspecified launch failure\nThe last good .* answers: smol on vllm"
+    ):
         run(bad, make_server("main-1"))
     assert read(deploy.DEPLOYMENT_PATH) == Deployment((good,))
     assert systemd.running == {good.unit: (good.digest, Rung.PCIE)}
@@ -180,6 +185,75 @@ def test_an_interrupted_change_is_checked_in_full_by_the_next_run(systemd, make_
     systemd.fault = wrong_on("new")
     with pytest.raises(RigError, match="put back and answers: smol"):
         run(make_server(model="new"))
+
+
+def shrinking(systemd, servers, contexts, fits):
+    """Deploys servers that run out of memory above a context of `fits`."""
+    systemd.log = "allocating 4096.00 MiB on device 0: cudaMalloc failed: out of memory"
+    systemd.fault = lambda server, _rung: RigError("it ended while starting") if server.context > fits else None
+    options = tuple(
+        Option(
+            Reduction("plan", Size(4, servers[0].context), Size(4, context)),
+            {
+                server.name: {rung: Launch(("server", str(context), rung.value)) for rung in server.instance.launches}
+                for server in servers
+                if server.model == "smol"
+            },
+        )
+        for context in contexts
+    )
+    return deploy.deploy(Deployment(servers), 1, Fallbacks(smaller={"smol": options}))
+
+
+def test_out_of_memory_shrinks_every_replica_of_that_model_and_keeps_p2p(systemd, make_server):
+    replicas = (make_server(context=32768), make_server("main-1", context=32768))
+    other = make_server("second-0", model="other", context=8192)
+    outcome = shrinking(systemd, (*replicas, other), (24576, 12288, 6144), fits=16000)
+    assert [server.context for server in read(deploy.LAST_GOOD_PATH).servers] == [12288, 12288, 8192]
+    assert {rung for _, _, rung in systemd.starts} == {Rung.PCIE}
+    told = report.describe(outcome.deployment, outcome.answers, "")
+    assert "Serving: smol with 4 requests at once and context 12288, less than planned" in told["summary"]
+    assert [finding.code for finding in told["findings"]] == ["server_reduced"]
+    assert not deploy.deploy(outcome.deployment, 1, Fallbacks(out_of_memory.reductions())).changed
+    assert out_of_memory.reductions()["smol"].size == Size(4, 12288)
+
+
+def test_where_no_size_fits_the_last_good_is_back_and_no_size_is_remembered(systemd, make_server):
+    run(make_server(model="old", context=1024))
+    with pytest.raises(RigError, match=r"(?s)ran out of GPU memory.*down to .* context 4096.*answers: old on vllm"):
+        shrinking(systemd, (make_server(context=8192),), (6144, 4096), fits=2048)
+    assert not out_of_memory.reductions()
+
+
+def test_running_out_of_memory_does_not_count_against_the_fast_all_reduce(systemd, host, make_server):
+    server = make_server(ladder=WITH_FAST, context=8192)
+    shrinking(systemd, (server,), (4096,), fits=4096)
+    host.reboot()
+    systemd.fault = wrong_on()
+    run(server)
+    assert rungs.choose(server).rung == Rung.FAST
+    assert not out_of_memory.reductions()
+
+
+@pytest.mark.parametrize(
+    ("log", "short"),
+    [
+        ("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB", True),
+        ("ValueError: No available memory for the cache blocks.", True),
+        ("(8.00 GiB KV cache is needed, which is larger than the available KV cache memory (5.1 GiB)", True),
+        ("ValueError: max_num_seqs (32) exceeds available Mamba cache blocks (23).", True),
+        ("RuntimeError: Not enough memory. Please try to increase --mem-fraction-static.", True),
+        ("RuntimeError: Insufficient VRAM in split for model and cache", True),
+        ("the weights are not on the GPUs\nload_tensors: offloaded 6/65 layers to GPU", True),
+        ("the weights are not on the GPUs\nload_tensors: offloaded 0/65 layers to GPU", False),
+        ("the weights are not on the GPUs\nload_tensors: offloaded 65/65 layers to GPU", False),
+        ("a wrong answer\nload_tensors: offloaded 20/65 layers to GPU", False),
+        ("a wrong answer\nIf you are running out of memory, consider decreasing `gpu_memory_utilization`", False),
+        ("A process of this unit has been killed by the OOM killer.", False),
+    ],
+)
+def test_a_shortage_of_gpu_memory_is_told_from_other_failures(log, short):
+    assert out_of_memory.shows_in(log) == short
 
 
 def test_the_version_before_stays_installed(systemd, make_server):

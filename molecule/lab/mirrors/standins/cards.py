@@ -7,6 +7,7 @@ from pathlib import Path
 # One word a line: no_cuda, p2p_corrupt_under_load, fast_all_reduce_corrupt. These are faults that a proof cannot see.
 FAULTS = Path("/etc/lab-backend-faults")
 _CONTEXT_BYTES = 16 << 20
+_HANDLES: dict[str, ctypes.c_void_p] = {}  # by UUID, of the cards that visible() has found
 
 
 def has_fault(name: str) -> bool:
@@ -27,8 +28,15 @@ def visible() -> list[str]:
         if not nvml.nvmlDeviceGetHandleByIndex_v2(index, ctypes.byref(card)):
             nvml.nvmlDeviceGetUUID(card, uuid, len(uuid))
             names[str(index)] = uuid.value.decode()
+            _HANDLES[uuid.value.decode()] = ctypes.c_void_p(card.value)
     asked = os.environ.get("CUDA_VISIBLE_DEVICES", ",".join(names)).split(",")
     return [names.get(name, name) for name in asked if names.get(name, name) in names.values()]
+
+
+def free_bytes(uuid: str) -> int:
+    memory = (ctypes.c_uint64 * 3)()  # total, free, used
+    ctypes.CDLL("libnvidia-ml.so.1").nvmlDeviceGetMemoryInfo(_HANDLES[uuid], memory)
+    return int(memory[1])
 
 
 def hold(uuids: list[str], weight_bytes: int) -> None:

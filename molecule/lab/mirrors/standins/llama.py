@@ -8,6 +8,8 @@ from pathlib import Path
 
 from . import cards, engine
 
+_CACHE_BYTES_PER_TOKEN = 2 * 30 * 3 * 64 * 2  # of the lab's model: keys and values, layers, heads, width, 16 bits
+
 
 def main(arguments: list[str] | None = None) -> None:
     arguments = sys.argv[1:] if arguments is None else arguments
@@ -15,12 +17,17 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument("--model", type=Path)
     parser.add_argument("--n-gpu-layers", "--gpu-layers")
     parser.add_argument("--split-mode")
+    parser.add_argument("--ctx-size", type=int, default=4096)
     spelled_out = {"-m": "--model", "-sm": "--split-mode", "-ngl": "--n-gpu-layers"}
     options, _ = parser.parse_known_args([spelled_out.get(word, word) for word in arguments])
     uuids = cards.visible()
     # As the real build does, it carries on without a word on the CPU when CUDA is not there.
     if options.model and options.model.is_file():
-        cards.hold(uuids, 0 if options.n_gpu_layers == "0" else options.model.stat().st_size)
+        weight_bytes = 0 if options.n_gpu_layers == "0" else options.model.stat().st_size
+        cards.hold(uuids, weight_bytes)
+        cache_bytes = options.ctx_size * _CACHE_BYTES_PER_TOKEN // max(len(uuids), 1)
+        if any(cards.free_bytes(uuid) < cache_bytes for uuid in uuids):
+            sys.exit(f"allocating {cache_bytes / (1 << 20):.2f} MiB on device 0: cudaMalloc failed: out of memory")
     peer_access = "GGML_CUDA_P2P" in os.environ
     ranks = len(uuids) if options.split_mode == "tensor" or peer_access else 1
     # Tensor mode needs real devices, so the CPU build is given the default.

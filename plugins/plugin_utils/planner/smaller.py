@@ -1,0 +1,77 @@
+"""The same plan with fewer requests at once or a shorter context, for a server that runs out of memory after all."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from ...module_utils.serve.out_of_memory import Option, Reduction, Size
+from .plan import Plan
+from .search import FEW_USERS, LEAST_CONTEXT, contexts
+
+
+def smaller_sizes(planned: Size, *, users_open: bool, context_open: bool) -> Iterator[Size]:
+    """Of what the owner left on auto. Each try loads the model, so the steps are long.
+
+    The last few requests go last: they take little memory, and even one person's client sends several at once.
+    """
+    users, context = planned.users, planned.context
+    while users_open and users > FEW_USERS:
+        users = max(users // 4, FEW_USERS)
+        yield Size(users, context)
+    shorter = [each for each in contexts(context)[1:] if each >= LEAST_CONTEXT] if context_open else []
+    for context in dict.fromkeys(shorter[::2] + shorter[-1:]):
+        yield Size(users, context)
+    if users_open and users > 1:
+        yield Size(1, context)
+
+
+def options(plan: Plan) -> tuple[Option, ...]:
+    """Those below the plan's present size."""
+    reductions = _reductions(plan)
+    return tuple(
+        Option(each, {instance.name: instance.launches for instance in _resized(plan, each).instances})
+        for each in reductions[reductions.index(plan.reduction) + 1 if plan.reduction else 0 :]
+    )
+
+
+def as_remembered(plan: Plan, remembered: Mapping[str, Reduction]) -> Plan:
+    """The plan at the size that the rig found to fit, if that was found for this very plan."""
+    reduction = remembered.get(plan.served_name)
+    if reduction is None or reduction not in _reductions(plan):
+        return plan
+    reason = f"Reduced to {reduction.size}: with {reduction.planned} the server ran out of GPU memory."
+    return replace(_resized(plan, reduction), reasons=(*plan.reasons, reason))
+
+
+def _reductions(plan: Plan) -> list[Reduction]:
+    if not plan.jobs:
+        return []
+    load, wishes = plan.jobs[0].fit.load, plan.jobs[0].wishes
+    planned, digest = Size(load.users, load.context), _digest(plan)
+    sizes = smaller_sizes(planned, users_open=not wishes.users, context_open=not wishes.context)
+    return [Reduction(digest, planned, size) for size in sizes]
+
+
+def _digest(plan: Plan) -> str:
+    """What decides how much memory the servers take. Ports and the level of P2P do not."""
+    load, wishes = plan.jobs[0].fit.load, plan.jobs[0].wishes
+    identity = (
+        plan.backend,
+        [(model.source, model.weight_bytes) for model in (plan.model, plan.draft) if model],
+        [(job.devices, job.fit.layout.tensor, job.fit.layers) for job in plan.jobs],
+        (load.crowded, load.kv_bits, load.mtp, load.vision),
+        (wishes.args, sorted(wishes.env.items())),
+    )
+    return hashlib.sha256(repr(identity).encode()).hexdigest()[:16]
+
+
+def _resized(plan: Plan, reduction: Reduction) -> Plan:
+    assert plan.launch
+    size, instances = reduction.size, []
+    for job, instance in zip(plan.jobs, plan.instances, strict=True):
+        fit = replace(job.fit, load=replace(job.fit.load, users=size.users, context=size.context))
+        launches = {rung: plan.launch(replace(job, fit=fit), rung) for rung in instance.launches}
+        instances.append(replace(instance, launches=launches))
+    return replace(plan, instances=tuple(instances), users=size.users, context=size.context, reduction=reduction)
