@@ -6,6 +6,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from . import systemd_boot
 from .hardware.procfs import PATCH_SYMBOL
 from .host import LabError
 from .machine import Boot, LoadedDriver
@@ -16,7 +17,10 @@ _BANNER = re.compile(rb"NVIDIA UNIX [^\0\n]*Kernel Module[^\0\n]*")
 
 def boot(root: Path, rig: RigSpec, *, menu_choice: str | None, certificates: Sequence[bytes]) -> Boot:
     """`menu_choice` is a kernel release, as someone at the console would pick it."""
-    kernel, cmdline = grub_entry((root / "boot/grub/grub.cfg").read_text(), menu_choice)
+    if esp := systemd_boot.partition(root):
+        kernel, cmdline = systemd_boot.entry(esp, menu_choice)
+    else:
+        kernel, cmdline = grub_entry((root / "boot/grub/grub.cfg").read_text(), menu_choice)
     modules = _Modules(root, kernel, cmdline)
     has_cards = any(not gpu.vfio for gpu in rig.gpus)
     nouveau = has_cards and not modules.blacklisted("nouveau")
@@ -25,7 +29,7 @@ def boot(root: Path, rig: RigSpec, *, menu_choice: str | None, certificates: Seq
         modules.log.append("NVRM: GPU is already bound to nouveau.")
     elif has_cards and not nouveau:
         driver = modules.load_nvidia(certificates if rig.secure_boot else None)
-    return Boot(kernel, cmdline, driver, nouveau, tuple(certificates), tuple(modules.log))
+    return Boot(kernel, cmdline, driver, nouveau, tuple(certificates), tuple(modules.log), systemd_boot=bool(esp))
 
 
 def grub_entry(config: str, kernel: str | None = None) -> tuple[str, str]:

@@ -40,6 +40,7 @@ class Boot:
     nouveau: bool = False  # it took the cards first
     certificates: tuple[bytes, ...] = ()  # enrolled for Secure Boot
     log: tuple[str, ...] = ()
+    systemd_boot: bool = False
 
 
 @dataclass(frozen=True)

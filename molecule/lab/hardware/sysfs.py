@@ -15,6 +15,7 @@ from .pci import NVIDIA, Function
 FOLDERS = ("block", "bus", "class", "dev", "devices", "firmware", "kernel", "module")
 _SPEEDS = {1: "2.5", 2: "5.0", 3: "8.0", 4: "16.0", 5: "32.0"}
 _EFI_GLOBAL = "8be4df61-93ca-11d2-aa0d-00e098032b8c"
+_EFI_LOADER = "4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 _EFI_X509 = uuid.UUID("a5c059a1-94e4-4aa7-87b5-ab155c2bf072")
 _SHIM = uuid.UUID("605dab50-e046-4300-abb6-3dd810dd8b23")
 
@@ -121,6 +122,9 @@ def _write_firmware(machine: Machine, sys: Path) -> None:
     write_values(sys / "kernel/security", {"lockdown": lockdown})
     for name, value in (("SecureBoot", secure), ("SetupMode", False)):
         write(sys / f"firmware/efi/efivars/{name}-{_EFI_GLOBAL}", struct.pack("<IB", 6, value))
+    if machine.boot.systemd_boot:
+        name = "systemd-boot 257\0".encode("utf-16-le")
+        write(sys / f"firmware/efi/efivars/LoaderInfo-{_EFI_LOADER}", struct.pack("<I", 6) + name)
     signature_lists = (
         _EFI_X509.bytes_le + struct.pack("<III", 44 + len(der), 0, 16 + len(der)) + _SHIM.bytes_le + der
         for der in machine.boot.certificates
