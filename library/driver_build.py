@@ -25,6 +25,11 @@ options:
     description: An archive of a finished build. If it is there, it is used in place of compiling, and removed.
     type: path
   export: {description: Write O(bundle) for identical rigs to use., type: bool, default: false}
+  optional:
+    description: Another release can take its place, so it is no error if the compiler refuses the source.
+    type: bool
+    default: false
+  without: {description: Kernels that it is known not to compile for., type: list, elements: str, default: []}
 """
 
 EXAMPLES = r"""
@@ -40,6 +45,10 @@ compiled:
   description: The kernels that this rig compiled for.
   type: list
   returned: success
+ready:
+  description: The build's id. Empty if it is O(optional) and does not compile, which the rig then remembers.
+  type: str
+  returned: success
 """
 
 import base64
@@ -49,6 +58,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.driver import prepare
+from ..module_utils.driver.build import CompileError
 from ..module_utils.driver.record import Build
 from ..module_utils.driver.source import Patch
 from ..module_utils.module import run_module
@@ -62,26 +72,37 @@ ARGUMENTS = {
     "patches": {"type": "list", "elements": "dict", "options": PATCH, "default": []},
     "bundle": {"type": "path"},
     "export": {"type": "bool", "default": False},
+    "optional": {"type": "bool", "default": False},
+    "without": {"type": "list", "elements": "str", "default": []},
 }
 
 
 def compile_driver(module: AnsibleModule) -> dict[str, Any]:
     params = module.params
-    build = from_plain(Build, params["build"])
-    changed = not prepare.is_prepared(build)
+    build, without = from_plain(Build, params["build"]), params["without"]
+    changed = not prepare.is_prepared(build, without)
     if module.check_mode:
-        return {"changed": changed, "compiled": prepare.kernels_to_compile(build)}
+        return {"changed": changed, "compiled": prepare.kernels_to_compile(build, without), "ready": build.id}
+    refused = {"changed": True, "compiled": [], "ready": ""}
+    if params["optional"] and prepare.failed_kernels(build, without):  # since the survey
+        return refused
     bundle = Path(params["bundle"]) if params["bundle"] else None
     if bundle and bundle.exists() and not params["export"]:
         if changed:
             prepare.import_build(build, bundle)
         bundle.unlink()
-    compiled = prepare.kernels_to_compile(build)
+    compiled = prepare.kernels_to_compile(build, without)
     patches = [Patch(patch["name"], base64.b64decode(patch["content"])) for patch in params["patches"]]
-    prepare.prepare(build, params["repo_url"], params["installer_url"], patches)
+    try:
+        prepare.prepare(build, params["repo_url"], params["installer_url"], patches, without)
+    except CompileError:
+        if not (params["optional"] and prepare.failed_kernels(build, without)):
+            raise
+        prepare.prune()
+        return refused
     if bundle and params["export"]:
         prepare.export_build(build, bundle)
-    return {"changed": changed, "compiled": compiled}
+    return {"changed": changed, "compiled": compiled, "ready": build.id}
 
 
 def main() -> None:

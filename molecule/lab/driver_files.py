@@ -7,6 +7,8 @@ from .nvml import libnvidia_ml
 
 STANDINS = Path(__file__).with_name("standins")
 LIBRARIES = Path("usr/lib/x86_64-linux-gnu")
+# This version's source compiles for the lab's last kernel too.
+ADAPTED = "615.78.08"
 MODULES = ("nvidia", "nvidia-modeset", "nvidia-drm", "nvidia-uvm", "nvidia-peermem")
 
 
@@ -15,6 +17,9 @@ def source_tree(version: str, *, patched: bool) -> dict[str, str]:
     fork = STANDINS / "fork"
     files = {str(path.relative_to(fork)): path.read_text() for path in sorted(fork.rglob("*")) if path.is_file()}
     files |= {f"kernel-open/{module}/module.c": '#include "nv-modinfo.h"\n' for module in MODULES[1:]}
+    if version == ADAPTED:
+        source = files["kernel-open/nvidia/nv-pci.c"]
+        files["kernel-open/nvidia/nv-pci.c"] = source[: source.index("const int nv_resize_result_bytes")]
     # The comment gives each release a srcversion of its own.
     files["kernel-open/nvidia/nv-pci.c"] += f"/* {version}{' with P2P' * patched} */\n"
     files["version.mk"] = f"NVIDIA_VERSION = {version}\n"

@@ -201,7 +201,7 @@ def test_a_kernel_update_needs_no_run_and_a_failed_one_is_reported_then_patched(
     assert play(rig).succeeded().changed == 0
 
     bad = rig.install_kernel("breaking")
-    status, failed = rig.host.run("gpurig status"), play(rig)
+    status, failed = rig.host.run("gpurig status"), play(rig, rig_driver_release=f"{DEFAULT}-p2p")
 
     assert status.rc != 0
     assert failed.rc != 0

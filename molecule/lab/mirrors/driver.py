@@ -16,9 +16,9 @@ from ..packaged import write_repository
 
 # By GitHub owner: each branch's name is that of a release in the product's table.
 REPOSITORIES = {
-    "aikitoria": ("615.71.09-p2p", "610.57.04-p2p-v3"),
+    "aikitoria": ("615.71.09-p2p", "615.78.08-p2p", "610.57.04-p2p-v3"),
     "Duanyll": ("615.71.09-p2p-48g",),
-    "NVIDIA": ("615.71.09",),
+    "NVIDIA": ("615.71.09", "615.78.08"),
 }
 _REPOSITORY = "open-gpu-kernel-modules"
 

@@ -7,7 +7,6 @@ thin kernel interface again for each kernel, as in NVIDIA's own installer.
 from __future__ import annotations
 
 import os
-import re
 import shlex
 import shutil
 from collections.abc import Iterator, Sequence
@@ -17,7 +16,9 @@ from pathlib import Path
 from ..commands import attempt, run
 from ..errors import RigError
 from ..seal import seal
+from ..store import write_atomically
 from . import kernels, layout
+from .failures import failure_of, first_errors
 from .record import Build
 
 _CORE = ("kernel-open/nvidia/nv-kernel.o_binary", "kernel-open/nvidia-modeset/nv-modeset-kernel.o_binary")
@@ -46,6 +47,8 @@ unset KERNELRELEASE
 if LC_ALL=C make -C kernel-open -j"$(nproc)" modules "KERNEL_UNAME=$kernel" "$@" >make.out 2>&1; then
     rm -f "$failed/$kernel.log"
 else
+    # On a full disk the compiler's own complaint about it may be lost.
+    [ "$(df -Pk . | awk 'NR == 2 {{print $4}}')" -gt 65536 ] || echo "No space left on device" >make.out
     cat make.out
     mkdir -p "$failed" && cp make.out "$failed/$kernel.log"
     exit 1
@@ -54,7 +57,7 @@ fi
 
 
 class CompileError(RigError):
-    """The compiler refused, for one kernel."""
+    """The compiler refused the source, for one kernel. Nothing is wrong with the rig."""
 
 
 @contextmanager
@@ -108,7 +111,11 @@ def build_core(checkout: Path, build: Build, target: Path) -> None:
     stamp = (f"NV_BUILD_USER={user}", f"NV_BUILD_HOST={host}", f"WHOAMI=echo {user}", f"HOSTNAME={host}")
     done = attempt("make", f"-j{len(os.sched_getaffinity(0))}", *_CORE, *stamp, cwd=checkout)
     if done.returncode:
-        raise RigError(f"The core of {build.label} does not compile:\n{first_errors(done.stdout + done.stderr)}")
+        # The core is the same for all kernels, but a new kernel often comes with another compiler.
+        kernel, log = kernels.needed()[0], done.stdout + done.stderr
+        write_atomically(build.failure_log(kernel), log.encode())
+        raise compile_error(build, kernel, log)
+    build.failure_log(kernels.needed()[0]).unlink(missing_ok=True)
     script = _SCRIPT.format(
         kernels=shlex.quote(str(layout.KERNELS)), failed=shlex.quote(str(build.failure_log("any").parent))
     )
@@ -124,12 +131,10 @@ def build_modules(build: Build, kernel: str) -> None:
         raise RigError(f"Kernel {kernel} has no headers in {layout.KERNELS / kernel / 'build'}. Install them.")
     with scratch("modules") as work:
         shutil.copytree(build.tree, work, dirs_exist_ok=True)
+        build.failure_log(kernel).unlink(missing_ok=True)
         done = attempt("sh", "build-modules", kernel, cwd=work)
         if done.returncode:
-            raise CompileError(
-                f"{build.label} does not compile for kernel {kernel}:\n{first_errors(done.stdout + done.stderr)}\n"
-                f"The whole log is {build.failure_log(kernel)}."
-            )
+            raise compile_error(build, kernel, done.stdout + done.stderr)
         with publishing(build.modules(kernel)) as modules:
             for module in layout.MODULES:
                 run("strip", "--strip-debug", "-o", modules / f"{module}.ko", work / "kernel-open" / f"{module}.ko")
@@ -145,11 +150,14 @@ def check_modules(build: Build, kernel: str, folder: Path) -> None:
             raise RigError(f"{module}.ko came out for kernel {made_for}, not {kernel}. Reinstall the kernel's headers.")
 
 
-def first_errors(log: str) -> str:
-    """The lines of a build log that say why it failed."""
-    lines = [line.strip()[:300] for line in log.splitlines() if line.strip()]
-    errors = [line for line in lines if re.search(r"\berror:|ERROR:|No space left|: not found", line)]
-    return "\n".join(list(dict.fromkeys(errors))[:4] or lines[-6:])
+def compile_error(build: Build, kernel: str, log: str) -> RigError:
+    details = f"for kernel {kernel}:\n{first_errors(log)}\nThe whole log is {build.failure_log(kernel)}."
+    if failure_of(build, kernel):
+        return CompileError(f"{build.label} does not compile {details}")
+    return RigError(
+        f"{build.label} could not be compiled {details} The installed driver was not touched. "
+        "Check the rig's free disk space and memory, its compiler and the kernel's headers, then run this again."
+    )
 
 
 def advice(failed: str, working: Sequence[str]) -> str:

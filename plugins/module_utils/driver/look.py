@@ -9,7 +9,7 @@ from ..observe.files import read_text
 from ..rig import Rig
 from ..seal import is_intact
 from . import config, dkms, initramfs, kernels, signing, userspace
-from .build import first_errors
+from .failures import Failure, failure_of, failures_on, first_errors
 from .keys import key_pair
 from .record import Build, Setup, State, load_state
 
@@ -36,6 +36,7 @@ class DriverLook:
     certificate: str = ""
     has_key: bool = False
     registry_files: tuple[str, ...] = ()
+    failures: tuple[Failure, ...] = ()  # of any build, on the needed kernels
 
     @property
     def driverless(self) -> tuple[Kernel, ...]:
@@ -62,6 +63,7 @@ def look(rig: Rig) -> DriverLook:
         str(pair.certificate),
         pair.certificate.exists(),
         config.other_registry_files(),
+        tuple(failure for kernel in needed for failure in failures_on(kernel)),
     )
 
 
@@ -88,6 +90,8 @@ def _faults(rig: Rig, state: State, setup: Setup, seen: tuple[Kernel, ...]) -> t
     faults += [f"{path}, which a rollback needs, is missing or changed" for path in saved if not is_intact(path)]
     for kernel in (kernel for kernel in seen if kernel.needed):
         files = kernels.resolved(kernel.release)
+        if not kernel.has_build and failure_of(setup.build, kernel.release):
+            continue  # no run can mend that, and driver_build_failed tells of it
         if not kernel.has_build:
             others = [str(file) for file in files if not dkms.is_copy(file, setup.build.dkms_version) and file.exists()]
             faults.append(f"kernel {kernel.release} " + (f"would load {others[0]}" if others else "lacks the modules"))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import shutil
 import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
@@ -10,17 +11,25 @@ from pathlib import Path
 from ..cards import GIB
 from ..commands import run
 from ..download import download, require_space
-from ..seal import is_intact, seal
+from ..seal import is_intact, seal, seal_of
 from . import dkms, kernels, layout
 from .build import CompileError, advice, build_core, build_modules, check_modules, publishing, scratch
+from .failures import failure_of
 from .record import Build, load_state, save_state
 from .source import Patch, apply_patches, check_out
 
 _BUILD_BYTES = 3 * GIB // 2
 
 
-def kernels_to_compile(build: Build) -> tuple[str, ...]:
-    return tuple(kernel for kernel in kernels.needed() if not _is_compiled(build, kernel))
+def kernels_to_compile(build: Build, without: Sequence[str] = ()) -> tuple[str, ...]:
+    """Newest first, since that is the one that a release is likely to fail on."""
+    return tuple(
+        kernel for kernel in reversed(kernels.needed()) if not (kernel in without or _is_compiled(build, kernel))
+    )
+
+
+def failed_kernels(build: Build, without: Sequence[str] = ()) -> tuple[str, ...]:
+    return tuple(kernel for kernel in kernels_to_compile(build, without) if failure_of(build, kernel))
 
 
 def _is_compiled(build: Build, kernel: str) -> bool:
@@ -29,17 +38,19 @@ def _is_compiled(build: Build, kernel: str) -> bool:
     return is_intact(modules) if modules.exists() else dkms.is_built(build, kernel)
 
 
-def is_prepared(build: Build) -> bool:
-    return is_intact(build.release.installer) and is_intact(build.tree) and not kernels_to_compile(build)
+def is_prepared(build: Build, without: Sequence[str] = ()) -> bool:
+    return is_intact(build.release.installer) and is_intact(build.tree) and not kernels_to_compile(build, without)
 
 
-def prepare(build: Build, repo_url: str, installer_url: str, patches: Sequence[Patch]) -> None:
+def prepare(
+    build: Build, repo_url: str, installer_url: str, patches: Sequence[Patch], without: Sequence[str] = ()
+) -> None:
     download(installer_url, build.release.installer, build.release.checksum)
     build.release.installer.chmod(0o644)
     seal(build.release.installer)
     if not is_intact(build.tree):
         _make_tree(build, repo_url, patches)
-    for kernel in kernels_to_compile(build):
+    for kernel in kernels_to_compile(build, without):
         compile_for(build, kernel)
 
 
@@ -67,6 +78,25 @@ def compile_for(build: Build, kernel: str) -> None:
     except CompileError as error:
         working = [other for other in kernels.installed() if kernels.resolved(other)]
         raise CompileError(f"{error}\nThe installed driver was not touched. {advice(kernel, working)}") from error
+
+
+def prune() -> None:
+    """Keep what the driver and a rollback need, and the memory of what failed on the kernels that are still here."""
+    state, installed = load_state(), kernels.installed()
+    builds = [setup.build for setup in (state.current, state.previous) if setup]
+    for log in layout.BUILDS.glob("*/failed/*"):
+        if log.stem not in installed:
+            log.unlink()
+    for folder in set(layout.BUILDS.glob("*")).difference(build.folder for build in builds):
+        remembers = any(folder.glob("failed/*"))
+        for part in filter(Path.exists, (folder / "tree", folder / "modules")) if remembers else (folder,):
+            shutil.rmtree(part)
+    installers = [build.release.installer for build in builds]
+    for file in set(layout.INSTALLERS.glob("*")).difference(installers, map(seal_of, installers)):
+        file.unlink()
+    for folder in layout.BUILDS.glob("*/modules/*"):
+        if folder.name not in installed:
+            shutil.rmtree(folder)
 
 
 def export_build(build: Build, bundle: Path) -> None:

@@ -22,9 +22,10 @@ class Release:
     ref: str | None = None  # where no commit is known: resolved once on the rig, then kept
     installer_url: str | None = None
     patched: bool = True
-    cards: tuple[str, ...] = ()  # what it was made for; none means that it does not say
-    fails_from: dict[str, str] = field(default_factory=dict)  # the first kernel it cannot build on, by distribution
-    caveat: str = ""  # how far the pin is attested
+    # What is known about a release changes with the table, and makes no installed driver a different one.
+    cards: tuple[str, ...] = field(default=(), compare=False)  # what it was made for; none means that it does not say
+    fails_from: dict[str, str] = field(default_factory=dict, compare=False)  # only in older records, and not used
+    caveat: str = field(default="", compare=False)  # how far the pin is attested
 
     @property
     def branch(self) -> int:

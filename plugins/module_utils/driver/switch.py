@@ -15,10 +15,10 @@ from ..download import require_space, sha256_of
 from ..errors import RigError
 from ..managed import packages
 from ..rig import Rig
-from ..seal import is_intact, seal_of
+from ..seal import is_intact
 from . import config, dkms, foreign, initramfs, kernels, layout, signing, userspace
 from .keys import key_pair
-from .prepare import compile_for
+from .prepare import compile_for, failed_kernels, prune
 from .record import Build, Setup, State, load_state, save_state
 
 
@@ -92,7 +92,7 @@ def _stage(rig: Rig, setup: Setup) -> None:
 def _sign(rig: Rig, build: Build) -> None:
     if not dkms.is_registered(build):
         dkms.register(build)
-    for kernel in kernels.needed():
+    for kernel in _kernels_for(build):
         if dkms.is_built(build, kernel) and _would_load(rig, build, kernel):
             continue
         if not is_intact(build.modules(kernel)):
@@ -103,6 +103,14 @@ def _sign(rig: Rig, build: Build) -> None:
                 f"Secure Boot is on, but DKMS did not sign the modules for {kernel} with "
                 f"{key_pair().certificate}. Check mok_signing_key and sign_file in /etc/dkms/framework.conf."
             )
+
+
+def _kernels_for(build: Build) -> list[str]:
+    """A newer kernel may have to do without, and so may the running one if this build is installed already."""
+    current, needed = load_state().current, kernels.needed()
+    indispensable = () if current and current.build.id == build.id else needed[:1]
+    failed = failed_kernels(build, without=indispensable)
+    return [kernel for kernel in needed if kernel not in failed]
 
 
 def _would_load(rig: Rig, build: Build, kernel: str) -> bool:
@@ -157,7 +165,7 @@ def _converge(rig: Rig, wanted: State) -> None:
         userspace.uninstall(old)
         state = save_state(replace(state, userspace=userspace.install(setup)))
     _remove_builds(but=build)
-    for kernel in kernels.needed():
+    for kernel in _kernels_for(build):
         if not dkms.resolves(build, kernel):
             dkms.install(build, kernel)
         if not dkms.resolves(build, kernel):
@@ -168,7 +176,8 @@ def _converge(rig: Rig, wanted: State) -> None:
     for kernel in kernels.needed():
         if others or not before.finished or initramfs.is_stale(kernel):
             initramfs.rebuild(kernel)
-    _prune(save_state(replace(state, finished=True)))
+    save_state(replace(state, finished=True))
+    prune()
 
 
 def _withdraw(rig: Rig, wanted: State) -> None:
@@ -192,16 +201,3 @@ def _withdraw(rig: Rig, wanted: State) -> None:
 def _remove_builds(but: Build | None = None) -> None:
     for version in dkms.versions().difference([but.dkms_version] if but else []):
         dkms.remove(version)
-
-
-def _prune(state: State) -> None:
-    """Keep what this driver and a rollback need."""
-    builds = [setup.build for setup in (state.current, state.previous) if setup]
-    for folder in set(layout.BUILDS.glob("*")).difference(build.folder for build in builds):
-        shutil.rmtree(folder)
-    installers = [build.release.installer for build in builds]
-    for file in set(layout.INSTALLERS.glob("*")).difference(installers, map(seal_of, installers)):
-        file.unlink()
-    for folder in layout.BUILDS.glob("*/modules/*"):
-        if folder.name not in kernels.installed():
-            shutil.rmtree(folder)

@@ -41,6 +41,7 @@ CODES = (
     "p2p_proof_stale",
     "p2p_slower_than_staging",
     "p2p_untested",
+    "patched_driver_unavailable",
     "pcie_errors",
     "power_limit_rival",
     "psu_too_small",

@@ -15,7 +15,8 @@ from ...module_utils.rules.stakes import is_geforce
 from ...module_utils.topology import in_vm, pcie_partners
 from ..context import Context
 from ..steps.plan import driver_floor
-from .releases import MODDED_4090, compiles_on, covers, kind_of
+from .candidates import Candidates
+from .releases import MODDED_4090, covers, kind_of
 from .wishes import Wishes, read_patches, read_wishes
 
 # These block P2P only until gpurig has done its work, or are known only once it has.
@@ -35,6 +36,7 @@ class Choice:
     obstacle: str | None = None  # and what stands in its way
     fatal: bool = False  # with that obstacle the run cannot do what was asked
     needs_key: bool = False  # the obstacle is Secure Boot
+    exhausted: bool = False  # no release of the wanted kind compiles
 
 
 def p2p_cards(context: Context) -> tuple[Gpu, ...]:
@@ -73,6 +75,12 @@ def reboot_reason(context: Context) -> str | None:
 
 def _reboot_would_mend(rig: Rig, seen: DriverLook) -> bool:
     return seen.version_on_disk is not None and seen.version_on_disk == rig.driver.library_version != rig.driver.version
+
+
+def candidates_for(context: Context) -> Candidates:
+    return Candidates(
+        context, context.look("driver", DriverLook), tuple(read_wishes(context.settings).releases.values())
+    )
 
 
 def choose(context: Context) -> Choice:
@@ -126,10 +134,11 @@ def _ideal(context: Context, wishes: Wishes, seen: DriverLook, works: bool) -> C
     why = "P2P can help these cards" if patched else "the P2P patch would gain nothing here"
     why = why if wishes.mode == "auto" else "as rig_driver_release asks"
     held = wishes.mode == "auto" and seen.state.rolled_back
+    candidates = candidates_for(context)
     if current := seen.state.current:
         release = current.build.release
         right_kind = release.patched == patched or (wishes.mode == "auto" and not patched)
-        if _can_serve(context, seen, release) and (held or (right_kind and covers(release, modded))):
+        if _can_serve(candidates, release) and (held or (right_kind and covers(release, modded))):
             kept = why if release.patched == patched else "it works"
             return Choice(release, "kept since the rollback" if held else kept)
     elif wishes.mode == "auto" and works:
@@ -141,35 +150,38 @@ def _ideal(context: Context, wishes: Wishes, seen: DriverLook, works: bool) -> C
             return Choice(reason="it works, and grants P2P already")
     if 0 < branch_of(context.rig.driver.version or "0") < floor:
         why = f"the backend needs driver {floor} or newer"
-    return Choice(_best(context, wishes, seen, patched, modded), why)
+    best = candidates.best(patched, modded)
+    return Choice(best, why) if best else _next_best(candidates, wishes, works, patched)
 
 
-def _can_serve(context: Context, seen: DriverLook, release: Release) -> bool:
+def _can_serve(candidates: Candidates, release: Release) -> bool:
     """Whether gpurig's installed release still does. An owner's patch may be just what a new kernel needs."""
-    compiles = all(compiles_on(release, context.rig.host.distribution, kernel.release) for kernel in seen.driverless)
-    return release.branch >= (driver_floor(context) or 0) and (compiles or bool(read_patches(context.settings)))
+    worth_a_try = not candidates.is_doubtful(release) or bool(read_patches(candidates.context.settings))
+    return candidates.is_new_enough(release) and worth_a_try and not candidates.failures(release)
+
+
+def _next_best(candidates: Candidates, wishes: Wishes, works: bool, patched: bool) -> Choice:
+    """Where no release of the wanted kind compiles: the driver that works now, or else a stock one."""
+    context, current = candidates.context, candidates.seen.state.current
+    insists = wishes.mode != "auto" or (patched and context.settings.p2p_mode() == "require")
+    why = f"no {'patched' if patched else 'stock'} release compiles here"
+    release = current.build.release if current else None
+    stays = (_can_serve(candidates, release) or (release.patched and works)) if release else works
+    if patched and not (insists or stays) and (stock := candidates.best(patched=False)):
+        return Choice(stock, why, exhausted=True)
+    if release:
+        runs = all(failure.kernel != context.rig.host.kernel for failure in candidates.failures(release))
+        if runs and candidates.is_new_enough(release) and (release.patched == patched or not insists):
+            return Choice(release, "kept, since no better one compiles here", exhausted=patched and not release.patched)
+    elif works and not insists:
+        return Choice(reason=f"it works, and {why}", exhausted=True)
+    return Choice(wanted_because=why, obstacle=candidates.advice(), fatal=True)
 
 
 def _is_fork(rig: Rig, cards: tuple[Gpu, ...]) -> bool:
     """NVIDIA's own driver never grants two GeForce cards P2P without a bridge."""
     grants = (gpu.p2p_status.get(other.address) == "OK" for gpu in cards for other in pcie_partners(rig, gpu))
     return bool(rig.driver.patched) or any(grants)
-
-
-def _best(context: Context, wishes: Wishes, seen: DriverLook, patched: bool, modded: tuple[Gpu, ...]) -> Release:
-    """The first in the table that suits. Kernel limits are only reports, so with none left the first is tried."""
-    kernels = [kernel.release for kernel in seen.kernels if kernel.needed]
-    floor = driver_floor(context) or 0
-    suiting = [
-        release for release in wishes.releases.values() if release.patched == patched and covers(release, modded)
-    ]
-    return max(
-        suiting,
-        key=lambda release: (
-            release.branch >= floor,
-            all(compiles_on(release, context.rig.host.distribution, kernel) for kernel in kernels),
-        ),
-    )
 
 
 def cards_dropped(rig: Rig) -> tuple[Gpu, ...]:

@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ...module_utils.cards import Architecture
@@ -31,11 +31,28 @@ _CHECKSUMS = {
     "580.105.08": "d9c6e8188672f3eb74dd04cfa69dd58479fa1d0162c8c28c8d17625763293475",
 }
 
-# The first kernel on which a version is reported not to compile (NVIDIA/open-gpu-kernel-modules issues 1015, 1433).
-_FAILS_FROM = {
-    "615.71.09": {"ubuntu": "7.0.0-42"},
-    "590.48.01": {"any": "6.19"},
-    "580.105.08": {"any": "6.19"},
+
+@dataclass(frozen=True)
+class KernelRange:
+    first: str
+    before: str | None = None  # the first kernel that is no longer in it
+    distribution: str | None = None  # None means any
+
+    def holds(self, distribution: str | None, kernel: str) -> bool:
+        below_end = self.before is None or version_of(kernel) < version_of(self.before)
+        return self.distribution in (None, distribution) and version_of(self.first) <= version_of(kernel) and below_end
+
+
+# Where a version is reported not to compile. The numbers are issues of NVIDIA/open-gpu-kernel-modules.
+_HALF_A_CXL_HEADER = KernelRange("7.0.0-42", "7.1", "ubuntu")  # 1433: Ubuntu's backport, which other kernels lack
+_NEW_DMEM_CGROUP_CALL = KernelRange("7.3")  # 1330
+_NEW_ZONE_DEVICE_CALLS = KernelRange("6.19")  # 1015
+_FAILS_ON = {
+    "615.78.08": (_HALF_A_CXL_HEADER,),
+    "615.71.09": (_HALF_A_CXL_HEADER, _NEW_DMEM_CGROUP_CALL),
+    "610.57.04": (_NEW_DMEM_CGROUP_CALL,),
+    "590.48.01": (_NEW_ZONE_DEVICE_CALLS,),
+    "580.105.08": (_NEW_ZONE_DEVICE_CALLS,),
 }
 
 MODDED_4090 = "4090-48g"
@@ -54,7 +71,6 @@ def _row(repo: str, name: str, commit: str | None = None, cards: tuple[str, ...]
         ref=None if commit else name,
         patched=repo != _NVIDIA,
         cards=() if repo == _NVIDIA else cards,
-        fails_from=_FAILS_FROM.get(version, {}),
         caveat="not verified upstream" if commit else "not verified upstream; no commit is known",
     )
 
@@ -103,10 +119,10 @@ def covers(release: Release, gpus: tuple[Gpu, ...]) -> bool:
     return not release.cards or all(kind_of(gpu) in release.cards for gpu in gpus)
 
 
-def compiles_on(release: Release, distribution: str | None, kernel: str) -> bool:
-    """As far as is known."""
-    limit = release.fails_from.get(distribution or "") or release.fails_from.get("any")
-    return limit is None or version_of(kernel) < version_of(limit)
+def is_reported_to_fail(release: Release, distribution: str | None, kernel: str) -> bool:
+    """Never of an owner's own tree, which may have the fix."""
+    ranges = _FAILS_ON.get(release.version, ()) if any(row.name == release.name for row in RELEASES) else ()
+    return any(kernels.holds(distribution, kernel) for kernels in ranges)
 
 
 def table(overrides: Mapping[str, Any]) -> dict[str, Release]:

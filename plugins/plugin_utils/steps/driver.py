@@ -10,18 +10,17 @@ from typing import Any
 
 from ...module_utils.driver.look import DriverLook
 from ...module_utils.driver.platforms import driver_packages_among
-from ...module_utils.driver.record import Build, Release, Setup
+from ...module_utils.driver.record import Build, Setup
 from ...module_utils.driver.signing import enrolment_steps
-from ...module_utils.driver.source import Patch
 from ...module_utils.driver.verdict import judge_driver, reboot_is_pending
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Finding, Severity
 from ...module_utils.rig import Rig
 from ..context import Context
 from ..driver import needs
-from ..driver.choice import Choice, cards_dropped, choose
+from ..driver.choice import Choice, candidates_for, cards_dropped, choose
 from ..driver.releases import installer_url
-from ..driver.wishes import as_modprobe, read_options, read_patches
+from ..driver.wishes import as_modprobe, read_options, read_patches, read_wishes
 from ..run import private_folder
 
 
@@ -31,6 +30,7 @@ class Decision:
     changes: tuple[str, ...] = ()  # why it must be installed or mended
     repositories: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
+    build_id: str = ""
     sources: dict[str, Any] = field(default_factory=dict)  # the rest of driver_build's arguments
     bundle: str = ""  # a path on the controller, the same for all rigs that can share one compilation
     make_key: bool = False
@@ -54,35 +54,48 @@ def decide(context: Context) -> Decision:
     if choice.fatal and not make_key:
         raise RigError(refusal)
     verdicts = () if choice.hands_off else judge_driver(rig, seen)
+    candidates = candidates_for(context)
+    named = read_wishes(context.settings).named
+    refusals = () if choice.hands_off or named else candidates.refusals(but=choice.release)
+    passed_over = tuple(f"Driver: {refusal}, so it is passed over" for refusal in refusals)
     decision = Decision(
         make_key=make_key,
         refusal=refusal if choice.fatal else "",
         act=make_key,
         failure=" ".join(f"{finding.evidence} {finding.remedy}" for finding in verdicts) or _no_driver(rig, choice),
-        summary=(f"Driver: {rig.driver.version or 'none'}, left alone: {choice.reason}",),
-        findings=(*verdicts, *(driver_kept(choice, obstacle) if obstacle else ())),
+        summary=(f"Driver: {rig.driver.version or 'none'}, left alone: {choice.reason}", *passed_over),
+        findings=(
+            *verdicts,
+            *(driver_kept(choice, obstacle) if obstacle else ()),
+            *(patched_driver_unavailable(candidates.advice()) if choice.exhausted else ()),
+        ),
     )
     if choice.release is None:
         return decision
 
-    setup = _setup(context, seen, choice.release, patches, options)
+    setup = _setup(context, seen, candidates.build_of(choice.release), options)
     changes = _changes(context, seen, setup)
     packages = needs.build_packages(setup.family, seen, context.snapshot.packages)
-    compiles = not seen.state.current or seen.state.current.build.id != setup.build.id or bool(seen.driverless)
+    installed = seen.state.current is not None and seen.state.current.build.id == setup.build.id
+    compiles = not installed or bool(seen.driverless)
+    optional = installed or not named  # a release that the owner has just named is tried whatever happened before
     return replace(
         decision,
         setup=setup,
         changes=changes,
         repositories=needs.distribution(context).repositories,
         packages=packages,
+        build_id=setup.build.id,
         sources={
+            "optional": optional,
+            "without": [failure.kernel for failure in candidates.failures(choice.release) if optional],
             "repo_url": context.mirrored(choice.release.repo),
             "installer_url": context.mirrored(installer_url(choice.release)),
             "patches": [{"name": patch.name, "content": base64.b64encode(patch.content).decode()} for patch in patches],
         },
         bundle=_bundle(rig, seen, setup.build) if share and compiles and not context.check_mode else "",
         act=make_key or bool(changes) or not set(packages).issubset(context.snapshot.packages),
-        summary=_summary(rig, seen, setup, choice, changes),
+        summary=(*_summary(rig, seen, setup, choice, changes), *passed_over),
     )
 
 
@@ -99,13 +112,24 @@ def driver_kept(choice: Choice, obstacle: str) -> Iterator[Finding]:
     )
 
 
+def patched_driver_unavailable(advice: str) -> Iterator[Finding]:
+    """No patched driver compiles for this kernel.
+
+    Every release with the P2P patch that suits the rig has failed to compile on it. A warning.
+    """
+    yield Finding(
+        code="patched_driver_unavailable",
+        severity=Severity.WARNING,
+        evidence="No release with the P2P patch compiles on this rig, so it runs without P2P over PCIe.",
+        remedy=advice,
+    )
+
+
 def _no_driver(rig: Rig, choice: Choice) -> str:
     return f"No NVIDIA driver is loaded, and {choice.reason}." if choice.hands_off and not rig.driver.version else ""
 
 
-def _setup(
-    context: Context, seen: DriverLook, release: Release, patches: tuple[Patch, ...], options: dict[str, dict[str, str]]
-) -> Setup:
+def _setup(context: Context, seen: DriverLook, build: Build, options: dict[str, dict[str, str]]) -> Setup:
     rig = context.rig
     desktop = bool(rig.host.desktop)
     if desktop:
@@ -119,7 +143,7 @@ def _setup(
     if "RMForceStaticBar1=1" in registry.split(";"):
         _require_large_bars(rig)
     return Setup(
-        Build(release, tuple(hashlib.sha256(patch.content).hexdigest() for patch in patches)),
+        build,
         needs.distribution(context).family,
         as_modprobe(options),
         graphics=desktop,

@@ -21,26 +21,17 @@
           {{ ansible_failed_result.msg }}
           Archives drop the headers of old kernels: if those are what is missing, update the kernel and reboot first.
 
-- name: Build first, and change the driver second
+- name: Build first
+  ansible.builtin.include_tasks: build.yml
   when: _rig_driver_next.driver.changes | length > 0
-  block:
-    - name: Let identical rigs compile once
-      ansible.builtin.include_tasks: share.yml
-      when: _rig_driver_alike | length > 1
 
-    - name: Download, check and compile the driver
-      gpurig.llm.driver_build:
-        build: "{{ _rig_driver_next.driver.setup.build }}"
-        repo_url: "{{ _rig_driver_next.driver.sources.repo_url }}"
-        installer_url: "{{ _rig_driver_next.driver.sources.installer_url }}"
-        patches: "{{ _rig_driver_next.driver.sources.patches }}"
-        bundle: "{{ _rig_driver_bundle if _rig_driver_next.driver.bundle else omit }}"
-
-    - name: Sign it, save the old driver, and put the new one in its place
-      gpurig.llm.driver_install:
-        setup: "{{ _rig_driver_next.driver.setup }}"
-        changes: "{{ _rig_driver_next.driver.changes }}"
-      when: _rig_driver_only_build is not defined  # a serving rig of a fleet installs it in its turn
+- name: Sign it, save the old driver, and put the new one in its place
+  gpurig.llm.driver_install:
+    setup: "{{ _rig_driver_next.driver.setup }}"
+    changes: "{{ _rig_driver_next.driver.changes }}"
+  when:
+    - _rig_driver_next.driver.changes | length > 0
+    - _rig_driver_only_build is not defined  # a serving rig of a fleet installs it in its turn
 
 - name: See what is installed now
   gpurig.llm.rig_decide:

@@ -5,8 +5,11 @@
     repo_url: "{{ _rig_driver_next.driver.sources.repo_url }}"
     installer_url: "{{ _rig_driver_next.driver.sources.installer_url }}"
     patches: "{{ _rig_driver_next.driver.sources.patches }}"
+    optional: "{{ _rig_driver_next.driver.sources.optional }}"
+    without: "{{ _rig_driver_next.driver.sources.without }}"
     bundle: "{{ _rig_driver_bundle }}"
     export: true
+  register: _rig_driver_built
   when: _rig_driver_lends
 
 - name: Pass the build on
@@ -16,7 +19,7 @@
         src: "{{ _rig_driver_bundle }}"
         dest: "{{ _rig_driver_next.driver.bundle }}"
         flat: true
-      when: _rig_driver_lends
+      when: _rig_driver_lends and _rig_driver_built.ready != ""
 
     # If the first rig failed there is no bundle, and the others compile for themselves.
     - name: Copy the build to the others

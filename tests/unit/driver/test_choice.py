@@ -92,10 +92,18 @@ def test_modded_4090s_get_the_48g_fork_once_a_driver_has_shown_their_memory():
 
 
 @pytest.mark.parametrize(
-    ("kernel", "name"), [("7.0.0-38-generic", "615.71.09-p2p"), ("7.0.0-42-generic", "615.78.08-p2p")]
+    ("host", "kernel", "name"),
+    [
+        (NOBLE, "7.0.0-38-generic", "615.71.09-p2p"),
+        (NOBLE, "7.0.0-42-generic", "610.57.04-p2p-v3"),
+        (NOBLE, "7.2.0-5-generic", "615.71.09-p2p"),
+        (NOBLE, "7.3.0-5-generic", "615.78.08-p2p"),
+        ({}, "7.0.13+deb13-amd64", "615.71.09-p2p"),
+        ({}, "7.3-amd64", "615.78.08-p2p"),
+    ],
 )
-def test_a_release_known_not_to_compile_on_the_kernel_is_passed_over(kernel, name):
-    assert release(host={**NOBLE, "kernel": kernel}) == name
+def test_a_release_known_not_to_compile_on_the_kernel_is_passed_over(host, kernel, name):
+    assert release(host={**host, "kernel": kernel}) == name
 
 
 def test_a_driver_too_old_for_the_backend_is_replaced():

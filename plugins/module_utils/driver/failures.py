@@ -1,0 +1,69 @@
+"""Which builds do not compile for which kernels.
+
+The memory is the compiler's own log, which a kernel update leaves just as a run does. A build's id covers its patches,
+so new ones make a new attempt.
+"""
+
+from __future__ import annotations
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from ..observe.files import read_text
+from . import layout
+from .record import Build
+
+_SOURCE_REFUSED = re.compile(
+    r"\.[ch](?:pp)?:\d+(?::\d+)?: (?:fatal |internal compiler )?error:|ERROR: modpost:|\.o: error: objtool:"
+)
+# Each of these also makes errors in sound source, since NVIDIA's feature tests then fail without a word.
+_RIG_AT_FAULT = re.compile(
+    r"No space left|Disk quota exceeded|Input/output error|Read-only file system"
+    r"|\bKilled\b|\bTerminated\b|\] Interrupt|[Oo]ut of memory|memory exhausted|Cannot allocate memory"
+    r"|likely a hardware or OS problem"
+    r"|(?:cc|g\+\+|clang|make)(?:-\d+)?: (?:command )?not found|\] Error 12[67]|cannot execute"
+    r"|error: unrecognized command.line option"
+    r"|Kernel configuration is invalid"
+    r"|(?:generated/\S+|linux/(?:kconfig|kernel|module|version|compiler\S*)\.h|\bstd(?:io|int|lib)\.h)'?:? "
+    r"(?:No such file|file not found)"
+)
+
+
+@dataclass(frozen=True)
+class Failure:
+    build_id: str
+    kernel: str
+    error: str
+
+
+def _messages(log: str) -> list[str]:
+    """Without the source that the compiler quotes, which may say anything."""
+    return [line.strip() for line in log.splitlines() if not re.match(r"\s*\d*\s*(?:\||$)", line)]
+
+
+def blames_source(log: str) -> bool:
+    """Whether the compiler worked and refused the source, so that another try would end the same way."""
+    messages = "\n".join(_messages(log))
+    return bool(_SOURCE_REFUSED.search(messages)) and not _RIG_AT_FAULT.search(messages)
+
+
+def first_errors(log: str) -> str:
+    """The lines of a build log that say why it failed."""
+    lines = [line[:300] for line in _messages(log)]
+    causes = list(filter(_RIG_AT_FAULT.search, lines))
+    errors = [line for line in lines if re.search(r"\berror:|ERROR:", line)]
+    return "\n".join(list(dict.fromkeys((*causes, *errors)))[:4] or lines[-6:])
+
+
+def _read(log: Path) -> Failure | None:
+    text = read_text(log) or ""
+    return Failure(log.parents[1].name, log.stem, first_errors(text)) if blames_source(text) else None
+
+
+def failure_of(build: Build, kernel: str) -> Failure | None:
+    return _read(build.failure_log(kernel))
+
+
+def failures_on(kernel: str) -> tuple[Failure, ...]:
+    return tuple(filter(None, map(_read, sorted(layout.BUILDS.glob(f"*/failed/{kernel}.log")))))

@@ -1,0 +1,27 @@
+---
+- name: Let identical rigs compile once
+  ansible.builtin.include_tasks: share.yml
+  when: _rig_driver_alike | length > 1
+
+- name: Download, check and compile the driver
+  gpurig.llm.driver_build:
+    build: "{{ _rig_driver_next.driver.setup.build }}"
+    repo_url: "{{ _rig_driver_next.driver.sources.repo_url }}"
+    installer_url: "{{ _rig_driver_next.driver.sources.installer_url }}"
+    patches: "{{ _rig_driver_next.driver.sources.patches }}"
+    optional: "{{ _rig_driver_next.driver.sources.optional }}"
+    without: "{{ _rig_driver_next.driver.sources.without }}"
+    bundle: "{{ _rig_driver_bundle if _rig_driver_next.driver.bundle else omit }}"
+  register: _rig_driver_built
+
+- name: See whether it is still the driver to install
+  gpurig.llm.rig_decide:
+    steps: [driver]
+  register: _rig_driver_next
+
+# This ends, since the rig remembers each release that did not compile.
+- name: Go on to the next release if need be
+  ansible.builtin.include_tasks: build.yml
+  when:
+    - _rig_driver_next.driver.changes | length > 0
+    - _rig_driver_next.driver.build_id != _rig_driver_built.ready
