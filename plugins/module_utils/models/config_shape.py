@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from .limits import checked, layer_count
 from .model import Attention, Layer, Shape, recurrent_state
 
 # What Transformers assumes, for families whose published configs leave it out.
@@ -54,13 +55,13 @@ def text_settings(config: dict[str, Any]) -> dict[str, Any]:
 
 
 def describe_config(text: dict[str, Any]) -> Shape:
-    count = text["num_hidden_layers"]
+    count = layer_count(text["num_hidden_layers"])
     experts = text.get("num_experts", 0)
     mlp_width = text.get("intermediate_size", 4 * text["hidden_size"])
     expert_width = text.get("moe_intermediate_size", mlp_width) if experts else 0
     dense = text.get("enable_moe_block") or not all(has_experts(text, index) for index in range(count))
-    return Shape(
-        family=text["model_type"],
+    shape = Shape(
+        family=str(text["model_type"]),
         layers=tuple(_layer(text, index) for index in range(count)),
         width=text["hidden_size"],
         heads=text["num_attention_heads"],
@@ -78,6 +79,7 @@ def describe_config(text: dict[str, Any]) -> Shape:
         ),
         mtp_layers=text.get("num_nextn_predict_layers", int(text["model_type"] == "qwen3_next")),
     )
+    return checked(shape)
 
 
 def has_experts(text: dict[str, Any], index: int) -> bool:

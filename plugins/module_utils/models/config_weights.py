@@ -29,6 +29,7 @@ def describe_quantisation(text: dict[str, Any]) -> Weights:
     return Weights(
         dtype=dtype,
         method=method,
+        declared_method=str(config.get("quant_method") or "").lower(),
         bits=_METHOD_BITS.get(method) or bits or 16,
         group_size=max(scheme.get("group_size") or config.get("group_size") or config.get("q_group_size") or 0, 0),
         block_size=max(config.get("weight_block_size") or scheme.get("block_structure") or [0]),

@@ -9,6 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from .gguf import Tensor
+from .limits import checked, layer_count
 from .model import Attention, Layer, Shape, Weights, recurrent_state
 
 # Every nth layer has full attention, where llama.cpp knows this and the file need not say. Others count as full.
@@ -20,8 +21,8 @@ _BLOCK = re.compile(r"blk\.(\d+)\.")
 def describe_gguf(values: dict[str, Any], tensors: Sequence[Tensor]) -> tuple[Shape, Weights]:
     family = values["general.architecture"]
     keys = {key[len(family) + 1 :]: value for key, value in values.items() if key.startswith(f"{family}.")}
-    blocks = keys["block_count"]
-    count = blocks - keys.get("nextn_predict_layers", 0)
+    blocks = layer_count(keys["block_count"])
+    count = layer_count(blocks - keys.get("nextn_predict_layers", 0))
     sizes: Counter[int] = Counter()
     rest = {}
     for tensor in tensors:
@@ -60,7 +61,7 @@ def describe_gguf(values: dict[str, Any], tensors: Sequence[Tensor]) -> tuple[Sh
         ),
         mtp_layers=blocks - count,
     )
-    return shape, weights
+    return checked(shape), weights
 
 
 def _largest(value: Any) -> int:

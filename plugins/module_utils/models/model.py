@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from enum import Enum
 from functools import cached_property
 
@@ -79,6 +79,7 @@ class Weights:
     group_size: int = 0  # weights that share a scale must stay on one card
     block_size: int = 0  # the same for block FP8
     plain: bool = True  # for GPTQ: symmetric, and not reordered across groups
+    declared_method: str = ""  # as config.json names it: `method` tells what a compressed-tensors file holds
 
 
 @dataclass(frozen=True)
@@ -99,6 +100,15 @@ class Quant:
 
 
 @dataclass(frozen=True)
+class Code:
+    """What a checkpoint asks a backend to run. Empty for GGUF, and in the records of gpurig 0.1."""
+
+    architectures: tuple[str, ...] = ()
+    model_type: str = ""  # of the whole model; Shape.family is that of its text part
+    own_classes: dict[str, str] = field(default_factory=dict, hash=False)  # its auto_map: where its own code has each
+
+
+@dataclass(frozen=True)
 class Model:
     source: str  # as the owner named it, tidied
     name: str  # for clients, unless the owner gives another
@@ -113,6 +123,7 @@ class Model:
     chat: bool = True  # it has a chat template
     markers: tuple[str, ...] = ()  # which tool-call and reasoning tags that template uses
     other_quants: tuple[Quant, ...] = ()
+    code: Code = Code()
 
     @property
     def weight_bytes(self) -> int:

@@ -6,20 +6,22 @@ import json
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
+from typing import Any
 
 from ..errors import RigError
-from . import quants
+from . import limits, quants
 from .config_shape import describe_config, text_settings
 from .config_weights import apportion
 from .gguf import Header, read_header
 from .gguf_shape import describe_gguf
-from .model import Format, Model
-from .shelf import Folder, Repository, Shelf, read_json
+from .model import Code, Format, Model
+from .shelf import Folder, Repository, Shelf, read_file, read_json
 from .source import HUB, HubSource, parse_source
 
 _INDEX = "model.safetensors.index.json"
 _COMPANIONS = (".json", ".jinja", ".txt", ".model", ".tiktoken", ".py")  # tokenizers, templates and their code
 _MARKERS = ("enable_thinking", "<tool_call>", "<function=", "[TOOL_CALLS]", "ipython")
+_VOCABULARIES = ("tokenizer.json", "tokenizer.model", "vocab.json", "tekken.json")  # that need no code of the model's
 _CONNECTIONS = 8
 
 
@@ -39,6 +41,8 @@ def read_model(text: str, endpoint: str = HUB, token: str = "") -> Model:
             raise RigError(f"The model {source} does not exist.")
     except OSError as error:
         raise RigError(f"Cannot read the model {source}: {error}.") from error
+    except limits.PastLimitError as error:
+        raise RigError(f"{source} {error}. It is probably damaged: correct it or download it again.") from error
     except KeyError as error:
         raise RigError(f"{source} does not give {error}, so it is not a language model that can be sized.") from error
     except (ArithmeticError, AttributeError, IndexError, TypeError, ValueError) as error:
@@ -89,20 +93,24 @@ def _read_gguf(shelf: Shelf, pick: str, name: str) -> Model:
 
 
 def _read_safetensors(shelf: Shelf, name: str) -> Model:
-    text = text_settings(read_json(shelf, "config.json"))
-    index = read_json(shelf, _INDEX)
+    config = read_json(shelf, "config.json")
+    text = text_settings(config)
+    shape = describe_config(text)
+    index = read_json(shelf, _INDEX, limits.INDEX_BYTES)
     tensors = index.get("weight_map") or {}
     beside = [file for file in shelf.files if len(PurePosixPath(file).parts) == 1]
     shards = sorted(set(tensors.values())) or _unindexed(beside)
     present = [shard for shard in shards if shard in shelf.files]
     stored = sum(shelf.files[shard].size_bytes for shard in present)
     promised = int((index.get("metadata") or {}).get("total_size", 0))
+    limits.within("weights' size in bytes", promised, limits.WEIGHT_BYTES)
     # Some indexes give the size before quantisation, so real files count for more, unless they are only stubs.
     complete = bool(shards) and present == shards and stored * 16 > promised
-    shape, weights = apportion(text, describe_config(text), stored if complete else promised, tensors)
+    shape, weights = apportion(text, shape, stored if complete else promised, tensors)
     with ThreadPoolExecutor(_CONNECTIONS) as pool:
         files = tuple(pool.map(shelf.pinned, [*(file for file in beside if file.endswith(_COMPANIONS)), *present]))
-    template = _template(shelf)
+    tokenizer = read_json(shelf, "tokenizer_config.json")
+    template = _template(shelf, tokenizer)
     return Model(
         source=shelf.label,
         name=name,
@@ -115,7 +123,19 @@ def _read_safetensors(shelf: Shelf, name: str) -> Model:
         complete=complete,
         chat=bool(template),
         markers=_markers(template),
+        code=_code(shelf, config, tokenizer),
     )
+
+
+def _code(shelf: Shelf, config: dict[str, Any], tokenizer: dict[str, Any]) -> Code:
+    own = {name: str(place) for name, place in (config.get("auto_map") or {}).items() if name != "AutoTokenizer"}
+    named = tokenizer.get("auto_map") or {}
+    places = named.get("AutoTokenizer") if isinstance(named, dict) else named  # a slow class and a fast one
+    if places and not any(name in shelf.files for name in _VOCABULARIES):
+        own["AutoTokenizer"] = str(places if isinstance(places, str) else next(filter(None, places), ""))
+    listed = config.get("architectures") or ()
+    architectures = (listed,) if isinstance(listed, str) else tuple(map(str, listed))
+    return Code(architectures, str(config.get("model_type") or ""), own)
 
 
 def _unindexed(files: list[str]) -> list[str]:
@@ -123,12 +143,11 @@ def _unindexed(files: list[str]) -> list[str]:
     return ["model.safetensors"] if "model.safetensors" in shards else shards  # some ship a second copy beside it
 
 
-def _template(shelf: Shelf) -> str:
+def _template(shelf: Shelf, tokenizer: dict[str, Any]) -> str:
     if "chat_template.jinja" in shelf.files:
-        with shelf.head("chat_template.jinja") as stream:
-            return stream.read().decode(errors="replace")
-    found = (read_json(shelf, name).get("chat_template") for name in ("tokenizer_config.json", "chat_template.json"))
-    return next((json.dumps(template) for template in found if template), "")
+        return read_file(shelf, "chat_template.jinja").decode(errors="replace")
+    template = tokenizer.get("chat_template") or read_json(shelf, "chat_template.json").get("chat_template")
+    return json.dumps(template) if template else ""
 
 
 def _markers(template: str) -> tuple[str, ...]:

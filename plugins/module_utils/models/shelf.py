@@ -18,10 +18,11 @@ from urllib.parse import quote
 from ..download import open_url
 from ..errors import RigError
 from ..paths import MODELS
+from . import limits
 from .model import ModelFile
 from .source import HUB, HubSource
 
-HEAD_BYTES = 128 << 20  # far more than any header or tokenizer
+HEAD_BYTES = max(limits.HEADER_BYTES, limits.INDEX_BYTES)
 
 
 class Shelf(Protocol):
@@ -37,15 +38,25 @@ class Shelf(Protocol):
         """A file with all that its download needs."""
 
 
-def read_json(shelf: Shelf, name: str) -> dict[str, Any]:
+def read_file(shelf: Shelf, name: str, most_bytes: int = limits.CONFIG_BYTES) -> bytes:
+    size_bytes = limits.within(f"{name}'s size in bytes", shelf.files[name].size_bytes, most_bytes)
+    with shelf.head(name) as stream:
+        return stream.read(size_bytes)
+
+
+def read_json(shelf: Shelf, name: str, most_bytes: int = limits.CONFIG_BYTES) -> dict[str, Any]:
     """The object in a JSON file, or an empty one if there is no such file."""
     if name not in shelf.files:
         return {}
-    with shelf.head(name) as stream:
-        try:
-            return dict(json.load(stream))
-        except (TypeError, ValueError) as error:
-            raise RigError(f"{name} of {shelf.label} is not a JSON object ({error}).") from error
+    try:
+        return dict(json.loads(read_file(shelf, name, most_bytes), parse_float=_number))
+    except (RecursionError, TypeError, ValueError) as error:
+        raise RigError(f"{name} of {shelf.label} is not a JSON object ({error}).") from error
+
+
+def _number(text: str) -> float:
+    """Some tools write 4096 as 4096.0."""
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 class Folder:
@@ -106,12 +117,11 @@ class Repository:
         if file.sha256:
             return file
         # The Hub lists a SHA-256 for large files only.
-        with self.head(name) as stream:
-            return replace(file, sha256=hashlib.sha256(stream.read()).hexdigest())
+        return replace(file, sha256=hashlib.sha256(read_file(self, name, HEAD_BYTES)).hexdigest())
 
     def _api(self, path: str) -> Any:
         with self._get(f"api/models/{path}") as stream:
-            return json.load(stream)
+            return json.loads(stream.read(limits.LISTING_BYTES))
 
     @contextmanager
     def _get(self, path: str, ranged: bool = False) -> Iterator[IO[bytes]]:
