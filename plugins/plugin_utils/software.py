@@ -14,6 +14,8 @@ from .context import Context
 from .pins import Archive, Pin, read_pins
 
 TOOLKIT = "cuda_toolkit"
+# The fields of a pin that make a backend another one. So do its plugin, its toolkit and the cards it is compiled for.
+REINSTALLING_FIELDS = ("version", "archives", "repo", "ref", "requirements", "python")
 
 
 def software_for(
@@ -45,10 +47,10 @@ def _placed(context: Context, name: str, pin: Pin, plugin: Mapping[str, str], to
     architectures = ";".join(sorted({capability.replace(".", "") for capability in cards if capability}))
     compiled = name in ("llama_cpp", "ik_llama") and not pin.archives
     # All that makes one build differ from another is in the folder's name, so a change never overwrites the last.
-    identity = repr((replace(pin, unverified=""), dict(plugin), toolkit, architectures if compiled else ""))
+    digest = _identity(pin, plugin, toolkit, architectures if compiled else "")
     return Software(
         name=name,
-        folder=str(BACKENDS / f"{name}-{pin.version}-{hashlib.sha256(identity.encode()).hexdigest()[:8]}"),
+        folder=str(BACKENDS / f"{name}-{pin.version}-{digest}"),
         archives=tuple(map(_cached, pin.archives)),
         repo=pin.repo and context.mirrored(pin.repo),
         ref=pin.ref,
@@ -58,6 +60,20 @@ def _placed(context: Context, name: str, pin: Pin, plugin: Mapping[str, str], to
         plugin=dict(plugin),
         architectures=architectures,
     )
+
+
+def _identity(pin: Pin, plugin: Mapping[str, str], toolkit: Pin | None, architectures: str) -> str:
+    """Rigs have folders named by this. Any change to the text, even of its spelling, reinstalls their backends."""
+    built_with = _spelled_out(toolkit) if toolkit else None
+    text = f"({_spelled_out(pin)}, {dict(plugin)!r}, {built_with}, {architectures!r})"
+    return hashlib.sha256(text.encode()).hexdigest()[:8]
+
+
+def _spelled_out(pin: Pin) -> str:
+    archives = [f"Archive(url={archive.url!r}, sha256={archive.sha256!r})" for archive in pin.archives]
+    texts = {name: repr(getattr(pin, name)) for name in REINSTALLING_FIELDS}
+    texts["archives"] = f"({', '.join(archives)}{',' * (len(archives) == 1)})"
+    return f"Pin({', '.join(f'{name}={text}' for name, text in texts.items())}, unverified='')"
 
 
 def _cached(archive: Archive) -> str:

@@ -21,18 +21,20 @@ from ..settings import squeeze
 
 _TRIAL_PORT_OFFSET = 200  # the gateway must not send anyone to a server that is on trial
 _DAMAGED = f"{RECORD_PATH} is damaged, so the rig is untuned. Run playbooks/tune.yml again, or delete the file."
-_CHANGES = {
+# A result lapses when one of these fields of its Subject changes, and for no other reason.
+LAPSING_FIELDS = {
     "cards": "the cards have",
     "model": "the model has",
     "weights": "the model's files have",
     "backend": "the backend has",
     "goal": "the goal has",
 }
+WEIGHT_FIELDS = ("sha256", "size_bytes", "modified_ns")  # of each file. Stored results hold a digest of these
 
 
 def subject_of(context: Context, request: Request) -> Subject:
     model = request.model
-    files = [(file.sha256, file.size_bytes, file.modified_ns) for file in model.files]
+    files = [tuple(getattr(file, name) for name in WEIGHT_FIELDS) for file in model.files]
     return Subject(
         model=model.source,
         weights=hashlib.sha256(repr(files).encode()).hexdigest()[:16],
@@ -44,7 +46,9 @@ def subject_of(context: Context, request: Request) -> Subject:
 
 def lapse(tuned: Tuned, now: Subject) -> str:
     """Why the winner no longer holds. Empty while it does."""
-    changed = (f"{what} changed" for name, what in _CHANGES.items() if vars(tuned.subject)[name] != vars(now)[name])
+    changed = (
+        f"{what} changed" for name, what in LAPSING_FIELDS.items() if vars(tuned.subject)[name] != vars(now)[name]
+    )
     return next(changed, "")
 
 
