@@ -5,21 +5,21 @@ from __future__ import annotations
 import itertools
 import json
 import re
-from collections.abc import Generator, Iterator
-from contextlib import closing
 from dataclasses import dataclass
 from typing import Any
 
 from ..errors import RigError
 from ..rig import Rig
-from .client import request
+from .client import PATIENCE_S, RefusedError, request
 from .deployment import Server
+from .reply import Reply, has_word, nonsense_in
 
 
 @dataclass(frozen=True)
 class Question:
     text: str
-    words: tuple[str, ...]  # two, because the first token of a reply does not pass through the decoding kernels
+    # Two, because the first token of a reply does not pass through the decoding kernels. Each with its spellings.
+    words: tuple[str, str]
     chat: bool = True
 
 
@@ -29,10 +29,17 @@ class Answer:
     text: str
 
 
+class WrongAnswerError(RigError):
+    """The server replied, and no reply was right."""
+
+
+_PARIS = "paris parigi parijs paryż paříž pariisi párizs париж παρίσι 巴黎 パリ 파리 باريس پاریس פריז पेरिस ปารีส"
+_TOKYO = "tokyo tokio tóquio токио токіо τόκιο 东京 東京 도쿄 동경 طوكيو توکیو טוקיו टोक्यो โตเกียว"
 # One right answer is enough: a weak model may miss a question, a corrupted one misses all.
 _FOR_CHAT = (
-    Question("What are the capitals of France and Japan?", ("paris", "tokyo")),
+    Question("What are the capitals of France and Japan?", (_PARIS, _TOKYO)),
     Question("Which two days of the week come after Monday?", ("tuesday", "wednesday")),
+    Question("What is 6 times 7, and what is 9 times 9? Use digits.", ("42", "81")),  # alike in most languages
 )
 _FOR_BASE = (
     Question("The days of the week are Monday, Tuesday, Wednesday,", ("thursday", "friday"), chat=False),
@@ -42,79 +49,96 @@ _FOR_BASE = (
 _LONG_TOKENS_ON_ONE_CARD = 600
 _LONG_TOKENS = 2200
 _TOKENS_PER_SENTENCE = 9
-_REPLY_TOKENS = 1024  # room for a model that cannot be told not to think
-_STUCK = re.compile(r"(.{1,4}?)\1{40}", re.DOTALL)
+# Every reply is read to its end, so the first tries are kept short.
+_CHAT_TOKENS = 64
+_BASE_TOKENS = 32
+_WORDY_TOKENS = 1024
+_THINKING_TOKENS = 8192
 _SHARE_ON_CARDS = 0.85  # of the planned weights; some tensors, such as embeddings, stay in host memory
 
 
-def ask_short(server: Server) -> Answer:
-    return _ask_any(server, _FOR_CHAT if server.chat else _FOR_BASE, "", "short")
+def ask_short(server: Server, timeout_s: float = PATIENCE_S) -> Answer:
+    return _Exam(server, "short", "", server.context * 3 // 4, timeout_s).ask(_FOR_CHAT if server.chat else _FOR_BASE)
 
 
 def ask_long(server: Server) -> Answer:
-    tokens = _LONG_TOKENS if server.instance.tensor_parallel > 1 else _LONG_TOKENS_ON_ONE_CARD
+    wanted = _LONG_TOKENS if server.instance.tensor_parallel > 1 else _LONG_TOKENS_ON_ONE_CARD
+    tokens = min(wanted, server.context // 2)
     people = ("baker", "farmer", "sailor", "teacher", "painter", "doctor", "miner")
     things = ("basket", "letter", "ladder", "blanket", "lamp", "bucket")
     places = ("market", "bridge", "station", "garden", "church", "river")
     sentences = (f"The {a} carried a {b} to the {c}." for c, b, a in itertools.product(places, things, people))
-    story = " ".join(itertools.islice(sentences, min(tokens, server.context // 2) // _TOKENS_PER_SENTENCE))
+    story = " ".join(itertools.islice(sentences, tokens // _TOKENS_PER_SENTENCE))
+    exam = _Exam(server, "long", f"{story}\n\n", (server.context - tokens) // 2, PATIENCE_S)
     # Small chat models lose the question after a long text but can still continue a list. Some large ones only chat.
-    return _ask_any(server, (*_FOR_BASE, *(_FOR_CHAT if server.chat else ())), f"{story}\n\n", "long")
+    return exam.ask((*_FOR_BASE, *(_FOR_CHAT if server.chat else ())))
 
 
-def _ask_any(server: Server, questions: tuple[Question, ...], preface: str, length: str) -> Answer:
-    for question in questions:
-        reply = _reply(server, preface + question.text, question)
-        if _is_right(reply, question):
-            return Answer(question.text, _gist(reply, question))
-    raise RigError(f"a wrong answer to the {length} prompt: {reply[:80]!r}")
+@dataclass(frozen=True)
+class _Exam:
+    server: Server
+    length: str
+    preface: str
+    room_tokens: int  # that the context leaves for a reply
+    timeout_s: float
 
-
-def _is_right(reply: str, question: Question) -> bool:
-    return all(word in reply.lower() for word in question.words)
-
-
-def _gist(reply: str, question: Question) -> str:
-    """Of a wordy reply, the first sentence that has each word."""
-    sentences = re.split(r"(?<=[.!?]) ", " ".join(reply.split()))
-    telling = (next(sentence for sentence in sentences if word in sentence.lower()) for word in question.words)
-    return " ... ".join(sentence[:200] for sentence in dict.fromkeys(telling))
-
-
-def _reply(server: Server, prompt: str, question: Question) -> str:
-    """Read no further than the end of the sentence that settles it."""
-    reply = ""
-    with closing(_stream(server, prompt, chat=question.chat)) as pieces:
-        for piece in pieces:
-            reply += piece
-            if _STUCK.search(reply[-200:]) or (_is_right(reply, question) and re.search(r"[.!\n]", piece)):
+    def ask(self, questions: tuple[Question, ...]) -> Answer:
+        replies: dict[Question, Reply] = {}
+        refusal = None
+        for question in questions:
+            try:
+                reply = replies[question] = self._reply(question, _CHAT_TOKENS if question.chat else _BASE_TOKENS)
+            except RefusedError as error:  # it may still take the other kind of request
+                refusal = error
+                continue
+            if answer := _judge(question, reply):
+                return answer
+        for question, reply in replies.items():
+            if question.chat and reply.cut_off and not nonsense_in(reply.text):  # it may only need more room
+                replies[question] = self._reply(question, _THINKING_TOKENS if reply.thinks else _WORDY_TOKENS)
+                if answer := _judge(question, replies[question]):
+                    return answer
                 break
-    return reply
+        if refusal and (not replies or questions[-1] not in replies):
+            raise refusal
+        text = next(iter(replies.values())).text
+        shown = text if len(text) <= 100 else f"{text[:50]} ... {text[-50:]}"
+        raise WrongAnswerError(f"a wrong answer to the {self.length} prompt: {shown!r}")
+
+    def _reply(self, question: Question, tokens: int) -> Reply:
+        prompt = self.preface + question.text
+        body = {"model": self.server.model, "temperature": 0, "stream": True}
+        body.update(max_tokens=min(tokens, self.room_tokens))
+        if not question.chat:
+            return self._read("/v1/completions", {**body, "prompt": prompt})
+        body.update(messages=[{"role": "user", "content": prompt}])
+        try:
+            return self._read("/v1/chat/completions", {**body, "chat_template_kwargs": {"enable_thinking": False}})
+        except RefusedError:  # vLLM's Mistral tokenizer takes no such options
+            return self._read("/v1/chat/completions", body)
+
+    def _read(self, path: str, body: dict[str, Any]) -> Reply:
+        reply = Reply()
+        with request(self.server.instance.port, path, body, self.timeout_s) as response:
+            for line in response:
+                if line.startswith(b"data:") and b"[DONE]" in line[:14]:
+                    return reply
+                if line.startswith(b"data:"):
+                    reply = reply.with_event(json.loads(line[5:]), body["max_tokens"])
+                if line.strip() and nonsense_in(reply.text[-300:]):
+                    return reply
+        if not reply.finished:  # the server died, which says nothing about its answers
+            raise RigError(f"its reply broke off after {reply.text[-50:]!r}")
+        return reply
 
 
-def _stream(server: Server, prompt: str, *, chat: bool) -> Generator[str, None, None]:
-    body: dict[str, Any] = {
-        "model": server.model,
-        "temperature": 0,
-        "stream": True,
-        "max_tokens": min(_REPLY_TOKENS, server.context // 4) if chat else 48,
-    }
-    if chat:
-        body.update(messages=[{"role": "user", "content": prompt}], chat_template_kwargs={"enable_thinking": False})
-    else:
-        body.update(prompt=prompt)
-    with request(server.instance.port, "/v1/chat/completions" if chat else "/v1/completions", body) as response:
-        for line in response:
-            if line.startswith(b"data:") and b"[DONE]" not in line[:14]:
-                yield from _pieces(json.loads(line[5:]))
-
-
-def _pieces(event: dict[str, Any]) -> Iterator[str]:
-    if "error" in event:
-        raise RigError(f"an error in place of an answer: {event['error']}")
-    for choice in event.get("choices") or []:
-        part = choice.get("delta") or choice
-        yield part.get("content") or part.get("text") or part.get("reasoning_content") or part.get("reasoning") or ""
+def _judge(question: Question, reply: Reply) -> Answer | None:
+    """Of a right reply, the first sentence that has each word."""
+    sentences = re.split(r"(?<=[.!?]) ", " ".join(reply.conclusion.split()))
+    telling = [next((each for each in sentences if has_word(each, word)), "") for word in question.words]
+    if not all(telling) or nonsense_in(reply.text):
+        return None
+    return Answer(question.text, " ... ".join(sentence[:200] for sentence in dict.fromkeys(telling)))
 
 
 def require_weights_on_cards(server: Server, rig: Rig) -> None:

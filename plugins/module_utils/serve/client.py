@@ -11,12 +11,16 @@ from typing import Any
 from ..errors import RigError
 
 # A busy server queues the request, and must not be taken for a dead one.
-_PATIENCE_S = 600
+PATIENCE_S = 600
+
+
+class RefusedError(RigError):
+    """The server is up, and gave an error status."""
 
 
 @contextmanager
 def request(
-    port: int, path: str, body: dict[str, Any] | None = None, timeout_s: float = _PATIENCE_S
+    port: int, path: str, body: dict[str, Any] | None = None, timeout_s: float = PATIENCE_S
 ) -> Iterator[HTTPResponse]:
     try:
         with closing(HTTPConnection("127.0.0.1", port, timeout=timeout_s)) as connection:
@@ -25,7 +29,7 @@ def request(
             with connection.getresponse() as response:
                 if response.status != 200:
                     said = response.read(300).decode(errors="replace")
-                    raise RigError(f"{path} gave status {response.status}: {said}")
+                    raise RefusedError(f"{path} gave status {response.status}: {said}")
                 yield response
     except (OSError, HTTPException, ValueError) as error:
         raise RigError(f"{path} gave no usable reply: {error}") from error

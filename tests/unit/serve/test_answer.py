@@ -4,6 +4,7 @@ import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Host, Process, Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.answer import (
+    WrongAnswerError,
     ask_long,
     ask_short,
     require_weights_on_cards,
@@ -17,6 +18,23 @@ def stream(text, field="content"):
     parts = [{"text": f"{word} "} if field == "text" else {"delta": {field: f"{word} "}} for word in text.split()]
     events = [json.dumps({"choices": [part]}) for part in parts]
     return 200, "".join(f"data: {event}\n\n" for event in [*events, '{"choices": []}', "[DONE]"]).encode()
+
+
+def model(content, thoughts="", asked=None):
+    """Says the same to every question, three characters to a token, and stops at the request's limit."""
+
+    def reply(request):
+        if asked is not None:
+            asked.append(request.body)
+        said = [("reasoning_content", thoughts), ("content", content)]
+        tokens = [{field: text[start : start + 3]} for field, text in said for start in range(0, len(text), 3)]
+        limit = request.body["max_tokens"]
+        choices = [{"delta": token} for token in [{"role": "assistant"}, *tokens[:limit]]]
+        choices.append({"delta": {}, "finish_reason": "length" if len(tokens) > limit else "stop"})
+        events = [*(json.dumps({"choices": [choice]}) for choice in choices), '{"choices": []}', "[DONE]"]
+        return 200, "".join(f"data: {event}\n\n" for event in events).encode()
+
+    return reply
 
 
 def prompt_of(request):
@@ -57,6 +75,113 @@ def test_a_model_that_only_chats_passes_the_long_prompt(web, make_server):
 def test_garbage_fails_also_when_the_first_token_is_right(web, make_server, reply):
     with pytest.raises(RigError, match="wrong answer to the short prompt"):
         ask_short(make_server(port=web(lambda _: stream(reply))))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "They are Paris and Tokyo." + "!" * 500,
+        "They are Paris and Tokyo.\n" + "!" * 8,
+        "They are Paris and Tokyo. " + "the " * 8 + "end.",
+        "They are Paris and Tokyo. " + "<|endoftext|>" * 8,
+        "They are Paris and Tokyo. " + "0" * 21,
+        "They are Paris and Tokyo. \ufffd and",
+        "They are Paris and Tokyo. \x00",
+        "They are Paris and Tokyo. }).;\"]%$#@>({[/\\'",
+        "They are Paris and Tokyo. 的 ство ال ción",
+        "They are Paris and Tokyo." + ",\n\n,,\n,\n\n\n,,,\n,,\n\n\n,,\n,\n,,,\n",  # as a scrambled SmolLM2 goes on
+        "A comparison with Tokyo.",
+        "Parisians like Tokyo.",
+        "Paris and Lyon.",
+        "They make 142 and 810.",
+        "<think>Paris and Tokyo, surely.</think>They are Lyon and Osaka.",
+    ],
+)
+def test_a_reply_that_only_looks_right_fails(web, make_server, reply):
+    with pytest.raises(RigError, match="wrong answer to the short prompt"):
+        ask_short(make_server(port=web(model(reply))))
+
+
+@pytest.mark.parametrize("end", ["!" * 20, "-" * 251, "\n" * 251])
+def test_a_reply_is_judged_to_its_very_end(web, make_server, end):
+    whole = "The capitals, as you asked. " * 20 + RIGHT + " And so it goes on." * 20 + end
+    with pytest.raises(RigError, match="wrong answer"):
+        ask_short(make_server(port=web(model(whole))))
+
+
+def test_right_thoughts_do_not_excuse_a_wrong_conclusion(web, make_server):
+    with pytest.raises(RigError, match="wrong answer"):
+        ask_short(make_server(port=web(model("Lyon and Osaka.", thoughts=RIGHT))))
+
+
+@pytest.mark.parametrize(
+    "reply",
+    [
+        "法国的首都是巴黎，日本的首都是东京。",  # noqa: RUF001
+        "法国是Paris和日本是Tokyo。",
+        "フランスの首都はパリ、日本の首都は東京です。(Paris, Париж)",
+        "프랑스의 수도는 파리이고 일본의 수도는 도쿄입니다.",
+        "Столицы: Париж (Paris) и Токио (東京).",
+        "Son París y Tokio.",
+        "As capitais são PARIS e Tóquio.",
+        "**Paris** and _Tōkyō_!!!",
+        f"| Country | Capital |\n|{'-' * 45}|{'-' * 45}|\n| France | Paris |\n| Japan | Tokyo |",
+        f"┌{'─' * 60}┐\n│ Paris{' ' * 40}Tokyo │\n└{'─' * 60}┘",
+        f"Paris and Tokyo\n{'=' * 250}",
+        "Paris and Tokyo, with a GDP of 2000000000000 dollars.",
+        "Paris and Tokyo \ufffd",
+        "Ni 42 na 81.",
+    ],
+)
+def test_another_language_or_a_table_passes(web, make_server, reply):
+    assert ask_short(make_server(port=web(model(reply)))).text
+
+
+@pytest.mark.parametrize("ask", [ask_short, ask_long])
+@pytest.mark.parametrize("parsed", [True, False])
+def test_a_model_that_reasons_for_thousands_of_tokens_passes(web, make_server, ask, parsed):
+    thoughts = "Wait, let me consider the question again. " * 220
+    reply = model(RIGHT, thoughts) if parsed else model(f"<think>{thoughts}</think>{RIGHT}")
+    assert ask(make_server(port=web(reply), context=32768)).text == "They are Paris and Tokyo."
+
+
+@pytest.mark.parametrize("reply", [model(RIGHT * 50), model("They are Paris and", thoughts=RIGHT * 50)])
+def test_a_model_that_gets_to_the_point_is_asked_once_and_for_little(web, make_server, reply):
+    asked = []
+    ask_short(make_server(port=web(lambda request: asked.append(request.body) or reply(request))))
+    assert [(body["max_tokens"], body["temperature"], body["model"]) for body in asked] == [(64, 0, "smol")]
+    assert asked[0]["chat_template_kwargs"] == {"enable_thinking": False}
+
+
+@pytest.mark.parametrize(
+    ("reply", "limits"),
+    [("!" * 9000, [64] * 3), ("No idea.", [64] * 3), ("And so it babbles on. " * 500, [64, 64, 64, 1024])],
+)
+def test_only_a_sane_reply_that_was_cut_off_gets_more_room_and_only_once(web, make_server, reply, limits):
+    asked = []
+    with pytest.raises(WrongAnswerError):
+        ask_short(make_server(port=web(model(reply, asked=asked))))
+    assert [body["max_tokens"] for body in asked] == limits
+
+
+def test_vllms_mistral_tokenizer_is_asked_without_template_options(web, make_server):
+    refusal = 400, b'{"error": {"message": "chat_template is not supported for Mistral tokenizers."}}'
+    port = web(lambda r: refusal if "chat_template_kwargs" in r.body else stream(RIGHT))
+    assert "Tokyo" in ask_short(make_server(port=port)).text
+
+
+def test_a_server_that_refuses_plain_completions_passes_the_long_prompt(web, make_server):
+    port = web(lambda r: stream(RIGHT) if "chat" in r.path else (404, b"no such route"))
+    assert "Tokyo" in ask_long(make_server(port=port)).text
+
+
+@pytest.mark.parametrize(
+    "reply", [(500, b"engine dead"), (200, b'data: {"choices": [{"delta": {"content": "They are"}}]}\n\n')]
+)
+def test_a_server_that_dies_has_not_answered_wrongly(web, make_server, reply):
+    with pytest.raises(RigError) as failure:
+        ask_short(make_server(port=web(lambda _: reply)))
+    assert not isinstance(failure.value, WrongAnswerError)
 
 
 def test_corruption_of_long_prompts_alone_is_found(web, make_server):

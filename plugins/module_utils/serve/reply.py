@@ -1,0 +1,83 @@
+"""What a model said, and whether it is language at all."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass
+from typing import Any
+
+from ..errors import RigError
+
+_THOUGHTS_BEGIN = re.compile(r"<think>|\[THINK\]")  # where no parser takes them out of the reply
+_THOUGHTS_END = re.compile(r"</think>|\[/THINK\]")
+_LAYOUT = r"\-=_|:+*\s\u2500-\u257f"  # what tables and rules are drawn with
+_LOOP = re.compile(r"(.{1,16}?)\1{7,}", re.DOTALL)
+_LONGEST_LAYOUT_LOOP = 250
+_LONGEST_DIGIT_LOOP = 20
+_DEBRIS = re.compile(rf"[\x00-\x08\x0e-\x1f\ufffd]|(?:[^\w{_LAYOUT}]\s*){{16}}")
+_ONE_SCRIPT = {"HIRAGANA": "CJK", "KATAKANA": "CJK"}
+_MOST_SCRIPTS = 3  # the language of the reply, and each capital in its own
+
+
+@dataclass(frozen=True)
+class Reply:
+    thoughts: str = ""
+    content: str = ""
+    pieces: int = 0
+    finished: bool = False
+    cut_off: bool = False  # by the limit on its length
+
+    def with_event(self, event: dict[str, Any], most_pieces: int) -> Reply:
+        """With the next event of its stream."""
+        if "error" in event:
+            raise RigError(f"an error in place of an answer: {event['error']}")
+        choice = (event.get("choices") or [{}])[0]
+        part, end = choice.get("delta") or choice, choice.get("finish_reason")
+        thought = part.get("reasoning_content") or part.get("reasoning") or ""
+        content = part.get("content") or part.get("text") or ""
+        pieces = self.pieces + bool(thought or content)
+        cut_off = end == "length" if end else self.cut_off or pieces == most_pieces
+        return Reply(self.thoughts + thought, self.content + content, pieces, self.finished or bool(end), cut_off)
+
+    @property
+    def text(self) -> str:
+        return f"{self.thoughts}\n{self.content}" if self.thoughts else self.content
+
+    @property
+    def thinks(self) -> bool:
+        return bool(self.thoughts or _THOUGHTS_BEGIN.search(self.content))
+
+    @property
+    def conclusion(self) -> str:
+        """Its thoughts count only where it did not get to the end of an answer."""
+        final = _THOUGHTS_END.split(self.content)[-1]
+        return final if final.strip() and not self.cut_off else self.text
+
+
+def has_word(text: str, spellings: str) -> bool:
+    """As a whole word. Other scripts than Latin join words without a space, so their letters count as an edge."""
+    return re.search(rf"(?<![a-z0-9])({'|'.join(_fold(spellings).split())})(?![a-z0-9])", _fold(text)) is not None
+
+
+def _fold(text: str) -> str:
+    return "".join(each for each in unicodedata.normalize("NFKD", text.casefold()) if not unicodedata.combining(each))
+
+
+def nonsense_in(text: str) -> bool:
+    """Corruption shows as a stuck token, as debris or as a jumble of scripts. Repeated sentences are merely dull."""
+    stuck = any(len(loop[0]) > _longest_loop(loop[1]) for loop in _LOOP.finditer(text))
+    debris = _DEBRIS.search(text.removesuffix("\ufffd"))  # the limit on its length may cut a character in two
+    return stuck or debris is not None or len(_scripts(text)) > _MOST_SCRIPTS
+
+
+def _longest_loop(unit: str) -> int:
+    if re.fullmatch(f"[{_LAYOUT}]+", unit):
+        return _LONGEST_LAYOUT_LOOP
+    return _LONGEST_DIGIT_LOOP if unit.isdigit() else 0
+
+
+def _scripts(text: str) -> set[str]:
+    letters = {each for each in unicodedata.normalize("NFKC", text) if unicodedata.category(each) in ("Ll", "Lu", "Lo")}
+    names = {unicodedata.name(letter, "UNNAMED").split()[0] for letter in letters}
+    return {_ONE_SCRIPT.get(name, name) for name in names}
