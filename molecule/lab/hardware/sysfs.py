@@ -123,8 +123,8 @@ def _write_firmware(machine: Machine, sys: Path) -> None:
     for name, value in (("SecureBoot", secure), ("SetupMode", False)):
         write(sys / f"firmware/efi/efivars/{name}-{_EFI_GLOBAL}", struct.pack("<IB", 6, value))
     if machine.boot.systemd_boot:
-        name = "systemd-boot 257\0".encode("utf-16-le")
-        write(sys / f"firmware/efi/efivars/LoaderInfo-{_EFI_LOADER}", struct.pack("<I", 6) + name)
+        loader = "systemd-boot 257\0".encode("utf-16-le")
+        write(sys / f"firmware/efi/efivars/LoaderInfo-{_EFI_LOADER}", struct.pack("<I", 6) + loader)
     signature_lists = (
         _EFI_X509.bytes_le + struct.pack("<III", 44 + len(der), 0, 16 + len(der)) + _SHIM.bytes_le + der
         for der in machine.boot.certificates
