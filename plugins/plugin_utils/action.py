@@ -13,6 +13,7 @@ from ..module_utils.errors import RigError
 from .command import pack, pynvml_source
 from .run import Run
 from .settings import Settings, read_settings
+from .sudo import teach_sudo_rs
 
 COLLECTION = "gpurig.llm"
 
@@ -38,6 +39,7 @@ class RigAction(ActionBase):
 
     def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
         super().run(tmp, task_vars)
+        teach_sudo_rs(self._connection.become)
         self.variables = task_vars or {}
         self.record = Run.of(self._task, self.variables)
         try:

@@ -15,19 +15,23 @@
 - name: Pass the build on
   block:
     - name: Bring the build to the controller
-      ansible.builtin.fetch:
-        src: "{{ _rig_driver_bundle }}"
-        dest: "{{ _rig_driver_next.driver.bundle }}"
-        flat: true
+      gpurig.llm.rig_builtin:
+        name: fetch
+        options:
+          src: "{{ _rig_driver_bundle }}"
+          dest: "{{ _rig_driver_next.driver.bundle }}"
+          flat: true
       when: _rig_driver_lends and _rig_driver_built.ready != ""
 
     # If the first rig failed there is no bundle, and the others compile for themselves.
     - name: Copy the build to the others
-      ansible.builtin.copy:
-        src: "{{ _rig_driver_next.driver.bundle }}"
-        dest: "{{ _rig_driver_bundle | dirname }}/"
-        mode: "0600"
-        directory_mode: "0755"
+      gpurig.llm.rig_builtin:
+        name: copy
+        options:
+          src: "{{ _rig_driver_next.driver.bundle }}"
+          dest: "{{ _rig_driver_bundle | dirname }}/"
+          mode: "0600"
+          directory_mode: "0755"
       when: not _rig_driver_lends and _rig_driver_next.driver.bundle is file
   rescue:
     - name: Stop where the build cannot be passed on

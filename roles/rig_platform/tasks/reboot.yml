@@ -9,9 +9,11 @@
   when: _rig_platform_reboot.reboot.now
   block:
     - name: Reboot the rig
-      ansible.builtin.reboot:
-        msg: gpurig is rebooting this rig
-        reboot_timeout: 1200  # server boards train their memory for many minutes
+      gpurig.llm.rig_builtin:
+        name: reboot
+        options:
+          msg: gpurig is rebooting this rig
+          reboot_timeout: 1200  # server boards train their memory for many minutes
   rescue:
     - name: Stop where the rig does not come back
       gpurig.llm.rig_stop:
@@ -23,7 +25,9 @@
   when: _rig_platform_reboot.reboot.now
 
 - name: Reboot this machine once the run is over
-  ansible.builtin.command: shutdown --reboot +1 "gpurig is rebooting this rig"
+  gpurig.llm.rig_builtin:
+    name: command
+    options: {cmd: shutdown --reboot +1 "gpurig is rebooting this rig"}
   when: _rig_platform_reboot.reboot.scheduled
   changed_when: true
 

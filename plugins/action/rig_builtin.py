@@ -1,0 +1,23 @@
+"""Runs one of Ansible's own actions, with the same way to root as gpurig's have."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ansible.plugins.action import ActionBase
+
+from ..plugin_utils.sudo import teach_sudo_rs
+
+_ARGUMENTS = {"name": {"type": "str", "required": True}, "options": {"type": "dict", "required": True}}
+
+
+class ActionModule(ActionBase):
+    def run(self, tmp: str | None = None, task_vars: dict[str, Any] | None = None) -> dict[str, Any]:
+        teach_sudo_rs(self._connection.become)
+        arguments = self.validate_argument_spec(_ARGUMENTS)[1]  # type: ignore[no-untyped-call]
+        task = self._task.copy()
+        task.action, task.args = f"ansible.builtin.{arguments['name']}", dict(arguments["options"])
+        action = self._shared_loader_obj.action_loader.get(
+            task.action, task, self._connection, self._play_context, self._loader, self._templar
+        )
+        return dict(action.run(task_vars=task_vars))
