@@ -61,9 +61,8 @@ def damage_to_limits(rig):
 
 
 def damage_to_packages(rig):
-    added = json.loads(rig.run("cat /var/lib/gpurig/packages.json"))["added"]
-    for name in rig.run("apt-mark showmanual").split():
-        if name in added and not re.search(TOOLS_AND_LOGS, name):
+    for name in json.loads(rig.run("cat /var/lib/gpurig/packages.json"))["needed"]:
+        if not re.search(TOOLS_AND_LOGS, name):
             yield Damage(f"uninstall {name}", f"dpkg --remove --force-depends {name}")
 
 

@@ -204,7 +204,7 @@ def test_an_unknown_platform_is_refused(name, version):
             {"distribution": "rocky", "distribution_version": "9.4", "family": "redhat"},
             Kernel("5.14.0-427.el9.x86_64", has_headers=False, compiler="gcc"),
             ["kernel-core"],
-            {"kernel-devel-5.14.0-427.el9.x86_64", "kernel-devel-matched", "gcc-c++"},
+            {"kernel-devel-5.14.0-427.el9.x86_64", "kernel-devel-matched-5.14.0-427.el9.x86_64", "gcc-c++"},
         ),
         (
             {"distribution": "arch", "distribution_version": None, "family": "arch"},
