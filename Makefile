@@ -6,7 +6,7 @@ export PYTHONPATH := $(CURDIR)/collections:$(CURDIR)/molecule
 BIN := .venv/bin
 PASSWORD = $$([ "$$(id -u)" = 0 ] || sudo -kn true 2>/dev/null || echo --ask-become-pass)
 
-.PHONY: help setup run doctor plan demo demo-down lint lab unit scenarios test test-all bench generated
+.PHONY: help setup run doctor plan demo demo-down lint lab unit scenarios test test-all gpu-files test-gpu bench generated
 
 help:  ## List these commands
 	@sed -n 's/^\([a-z-]*\):.*## /\1\t/p' Makefile | expand -t 12
@@ -51,6 +51,13 @@ scenarios: .venv/.development
 test-all: test  ## Also the long scenarios, the VM and the real upstream programs
 	$(BIN)/pytest -q -n 2 --dist loadfile -m extended tests/scenarios
 	$(BIN)/pytest -q tests/contract tests/vm
+
+gpu-files: .venv/.development  ## Download all that test-gpu needs, for a machine with no network
+	$(BIN)/python -m lab.gpu prepare $(ARGS)
+
+test-gpu:  ## Run site.yml on this machine's real card, inside a throw-away container
+	@test -e .lab/gpu/root.tar.xz || $(MAKE) --no-print-directory gpu-files
+	python3 -B -m lab.gpu run python3 -m pytest -v -rP -p no:cacheprovider --confcutdir=tests/gpu tests/gpu
 
 bench: .venv/.development  ## The benchmarks
 	@set -e; for bench in $(basename $(notdir $(wildcard bench/[a-z]*.py))); do $(BIN)/python -m bench.$$bench; done

@@ -8,13 +8,11 @@ import fcntl
 import os
 import select
 import shutil
-import subprocess
 import sys
-import time
 from dataclasses import replace
 from pathlib import Path
 
-from . import network
+from . import network, nspawn
 from .boot import boot
 from .hardware import procfs, sysfs
 from .hardware.state import IN_RIG, write_state
@@ -23,22 +21,7 @@ from .layout import Folder
 from .machine import Machine
 from .spec import parse
 
-_CLONE_NEWNS, _CLONE_NEWCGROUP = 0x0002_0000, 0x0200_0000
 _REBOOT = 133  # nspawn's exit status when the container asks for one
-
-# nspawn needs cgroup and PID namespaces of its own, and a /run that shows no systemd on the host. The tmpfs
-# below cgroup2 is there because Linux will not mount it straight over the host's.
-_ENTER = """echo $$ >"$0/cgroup.procs" && exec setpriv --pdeathsig KILL \
-    unshare --mount --cgroup --pid --kill-child --mount-proc sh -ec '
-        mount -t tmpfs none /sys/fs/cgroup
-        mount -t cgroup2 none /sys/fs/cgroup
-        mount -t tmpfs none /run
-        "$@" || exit' - "$@"
-"""
-_NSPAWN = (
-    "systemd-nspawn --quiet --boot --machine=rig --register=no --keep-unit --console=pipe --link-journal=no "
-    "--resolv-conf=off --capability=CAP_NET_ADMIN"  # the network is the rig's own, though nspawn did not make it
-)
 _DISPLAY_MANAGER = "[Service]\nExecStart=/bin/sleep infinity\n[Install]\nAlias=display-manager.service\n"
 
 
@@ -56,10 +39,7 @@ class _Supervisor:
         shutil.rmtree(work, ignore_errors=True)
         for path in (self.folder.upper, work, self.root, self.state, self.cgroup.parent):
             path.mkdir(exist_ok=True)
-        # Mounting cgroup2 from the host's cgroup namespace would reset the host's options for it.
-        network.unshare(_CLONE_NEWNS | _CLONE_NEWCGROUP)
-        run(["mount", "--make-rprivate", "/"])
-        run(["mount", "-t", "cgroup2", "none", self.cgroup.parent])
+        nspawn.private_mounts(self.cgroup.parent)
         run(["mount", "-t", "tmpfs", "-o", "mode=755", "none", self.state])
         lower = ":".join([*setup.layers, f"{setup.image}/root"])
         options = f"lowerdir={lower},upperdir={self.folder.upper},workdir={work},volatile,index=off"
@@ -91,27 +71,16 @@ class _Supervisor:
 
     def run_until_down(self) -> bool:
         """Says whether the rig is to boot again."""
-        self.cgroup.mkdir()
-        argv = ["sh", "-c", _ENTER, str(self.cgroup), *_NSPAWN.split(), f"--directory={self.root}", *self._binds()]
-        env = {"PATH": os.environ["PATH"], "SYSTEMD_NSPAWN_UNIFIED_HIERARCHY": "1"}
-        container = subprocess.Popen(argv, stdin=subprocess.DEVNULL, env=env)
-        ended = os.pidfd_open(container.pid)
-        try:
-            ready = select.select([ended, self.control, *self.owner], [], [])[0]
-            if self.control in ready:
-                return os.read(self.control, 64) == b"reset"
-            return ended in ready and container.wait() == _REBOOT
-        finally:
-            os.close(ended)
-            container.kill()
-            container.wait()
-            self._remove_cgroup()
-
-    def _remove_cgroup(self) -> None:
-        while "populated 1" in (self.cgroup / "cgroup.events").read_text():
-            time.sleep(0.02)
-        for path, _, _ in os.walk(self.cgroup, topdown=False):
-            Path(path).rmdir()
+        options = ["--capability=CAP_NET_ADMIN", *self._binds()]  # the network is its own, though not made by nspawn
+        with nspawn.running(self.root, self.cgroup, options) as container:
+            ended = os.pidfd_open(container.pid)
+            try:
+                ready = select.select([ended, self.control, *self.owner], [], [])[0]
+                if self.control in ready:
+                    return os.read(self.control, 64) == b"reset"
+                return ended in ready and container.wait() == _REBOOT
+            finally:
+                os.close(ended)
 
 
 def main(path: str, mirror: str, key: str, owner: str | None = None) -> None:

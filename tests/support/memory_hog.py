@@ -7,7 +7,9 @@ Before=gpurig-sandbox@main-0.service
 [Service]
 Type=notify
 NotifyAccess=all
-ExecStart=python3 /root/hog.py
+# A simulated card counts only the memory of processes that the server's sandbox lets it see.
+User=gpurig
+ExecStart=python3 /srv/hog.py
 
 [Install]
 WantedBy=gpurig-sandbox@main-0.service
@@ -21,7 +23,7 @@ signal.pause()
 
 def plant(rig, taking):
     """`taking` is the Python that takes the memory."""
-    rig.run("cat >/root/hog.py", stdin=taking + _STAY)
+    rig.run("cat >/srv/hog.py && chmod a+r /srv/hog.py", stdin=taking + _STAY)
     rig.run("cat >/etc/systemd/system/hog.service && systemctl enable hog", stdin=UNIT)
 
 

@@ -1,0 +1,124 @@
+"""site.yml on a real card, in the order of an owner's first evening. `make test-gpu` runs it in its container."""
+
+import json
+import re
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import pytest
+from lab.gpu import LIBRARIES
+from lab.gpu.rig import Rig
+
+from tests.support import memory_hog
+
+SERVER = "gpurig-serve@main-0"
+MIB = 1 << 20
+HOG = """
+from ctypes import CDLL, byref, c_size_t, c_void_p
+cuda, context, block, free, total = CDLL("libcuda.so.1"), c_void_p(), c_void_p(), c_size_t(), c_size_t()
+assert not (cuda.cuInit(0) or cuda.cuDevicePrimaryCtxRetain(byref(context), 0) or cuda.cuCtxSetCurrent(context))
+assert not cuda.cuMemGetInfo_v2(byref(free), byref(total))
+assert not cuda.cuMemAlloc_v2(byref(block), c_size_t(free.value - {leave_bytes}))
+"""
+
+
+@pytest.fixture(scope="module")
+def rig():
+    return Rig()
+
+
+@pytest.fixture(scope="module")
+def first_run(rig):
+    return rig.play().succeeded()
+
+
+def answer():
+    messages = [{"role": "user", "content": "What is the capital of Italy?"}]
+    body = json.dumps({"model": "any", "messages": messages, "temperature": 0, "max_tokens": 20}).encode()
+    request = urllib.request.Request(
+        "http://127.0.0.1:8000/v1/chat/completions", body, {"Content-Type": "application/json"}
+    )
+    with urllib.request.urlopen(request, timeout=60) as response:
+        assert response.headers["Server"] == "nginx"
+        return json.load(response)["choices"][0]["message"]["content"]
+
+
+def answer_once_it_is_back():
+    deadline = time.monotonic() + 120
+    while True:
+        try:
+            return answer()
+        except urllib.error.HTTPError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.5)
+
+
+def pid_of_server(rig):
+    return int(rig.run(f"systemctl show --value --property=MainPID {SERVER}"))
+
+
+def used_bytes(result):
+    return result.report["rig"]["gpus"][0]["vram_used_bytes"]
+
+
+def test_llama_cpp_gives_the_known_answer_from_the_card_through_the_gateway(rig, first_run):
+    assert "Paris" in first_run.report["serving"]["answer"]
+    assert "Rome" in answer()
+    server = Path("/proc", str(pid_of_server(rig)))
+    assert "/dev/nvidia-uvm" in {str(link.readlink()) for link in (server / "fd").iterdir()}
+    assert server.owner() == "gpurig"
+    print(f"{first_run.seconds:.0f} s", rig.run("gpurig status || true"), sep="\n")
+
+
+def test_a_second_run_changes_nothing(rig, first_run):
+    before = pid_of_server(rig)
+    again = rig.play().succeeded()
+    assert (again.changed, pid_of_server(rig)) == (0, before)
+    print(f"{again.seconds:.1f} s")
+
+
+def test_a_killed_server_comes_back(rig, first_run):
+    before, start = pid_of_server(rig), time.monotonic()
+    rig.run(f"systemctl kill --signal=KILL {SERVER}")
+    assert "Rome" in answer_once_it_is_back()
+    assert pid_of_server(rig) not in (0, before)
+    print(f"{time.monotonic() - start:.0f} s")
+
+
+def test_the_sandbox_lets_a_program_compile_a_kernel_and_call_nccl(rig, first_run):
+    """As a further command of the server's own unit, so under every one of its restrictions."""
+    drop_in = Path(f"/run/systemd/system/{SERVER}.service.d/probe.conf")
+    drop_in.parent.mkdir()
+    probe = Path(__file__).with_name("sandbox_probe.py")
+    drop_in.write_text(f"[Service]\nExecStartPre=-/usr/bin/python3 {probe} {LIBRARIES}\n")
+    try:
+        rig.run(f"systemctl daemon-reload && systemctl restart {SERVER} && journalctl --sync")
+    finally:
+        drop_in.unlink()
+        rig.run("systemctl daemon-reload")
+    log = rig.run(f"journalctl --unit={SERVER} --output=cat")
+    expected = f"probe: sum {sum(number**2 for number in range(256))}, root False, seccomp 2, {0:016}"
+    assert re.findall(r"probe: .*", log) == [expected], log[-4000:]
+    assert "Rome" in answer_once_it_is_back()
+
+
+def test_a_plan_that_another_program_makes_too_ambitious_steps_down_and_serves(rig, first_run):
+    serving_bytes = used_bytes(rig.play("playbooks/doctor.yml"))
+    rig.run("gpurig serve stop")
+    needed_bytes = serving_bytes - used_bytes(rig.play("playbooks/doctor.yml"))
+    # The cache for 32 users takes 1,260 MiB more than the one just measured, and that for 8 takes 180 more.
+    memory_hog.plant(rig, HOG.format(leave_bytes=needed_bytes + 600 * MIB))
+    crowd = {"rig_serve_goal": "throughput", "rig_serve_replicas": 1}
+    try:
+        reduced = rig.play("site.yml", crowd).succeeded()
+        evidence = reduced.findings["server_reduced"]["evidence"]
+        assert re.search(r"with 32 requests at once .* served with 8 requests", evidence)
+        assert "Rome" in answer()
+        again = rig.play("site.yml", crowd).succeeded()
+        assert (again.changed, again.report["plan"]["users"]) == (0, 8)
+    finally:
+        memory_hog.remove(rig)
+    print(f"{reduced.seconds:.0f} s: {evidence}")
