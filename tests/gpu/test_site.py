@@ -61,7 +61,7 @@ def pid_of_server(rig):
 
 
 def used_bytes(result):
-    return result.report["rig"]["gpus"][0]["vram_used_bytes"]
+    return result.report["gpus"][0]["vram_used_bytes"]
 
 
 def test_llama_cpp_gives_the_known_answer_from_the_card_through_the_gateway(rig, first_run):

@@ -32,7 +32,7 @@ def main() -> int:
     if os.geteuid():
         kept = [f"{name}={os.environ.get(name, '')}" for name in ("PATH", "LD_LIBRARY_PATH")]
         python = ["env", *kept, f"PYTHONPATH={PROJECT / 'molecule'}", sys.executable, "-B", "-m", "lab.gpu"]
-        os.execvp("sudo", as_root(*python, *sys.argv[1:]))
+        os.execvp("sudo", tuple(as_root(*python, *sys.argv[1:])))
     return run_inside(arguments.command or ["bash"])
 
 
