@@ -1,4 +1,4 @@
-"""Debian's promtool, unpacked rather than installed: installing it would start a Prometheus server on this host."""
+"""Debian's promtool."""
 
 import json
 import re
@@ -6,18 +6,12 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from .host import LabError, as_root, cached, run
+from .host import LabError
+from .unpack import unpacked
 
 
 def promtool() -> Path:
-    def unpack(folder: Path) -> None:
-        subprocess.run(as_root("apt-get", "update"), capture_output=True)
-        # It has had a package of its own since Debian 13.
-        known = run(["apt-cache", "search", "--names-only", "^promtool$"])
-        subprocess.run(["apt-get", "-qq", "download", "promtool" if known else "prometheus"], cwd=folder, check=True)
-        run(["dpkg-deb", "--extract", next(folder.glob("*.deb")), folder])
-
-    return cached("promtool", "", unpack) / "usr/bin/promtool"
+    return unpacked("promtool", "prometheus") / "usr/bin/promtool"  # it has had a package of its own since Debian 13
 
 
 def firing_alerts(rules: Path, before: str, after: str, minutes_after: int = 20) -> set[str]:

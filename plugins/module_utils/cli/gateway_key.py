@@ -1,15 +1,18 @@
-"""Write the API key as a rule for nginx (gpurig-gateway.service runs this)."""
+"""Write the API key and the rig's names as rules for nginx (gpurig-gateway.service runs this)."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
+from ..serve import own_names
 from ..serve.gateway_setup import write_key_rule
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="gpurig gateway-key", description=__doc__)
-    parser.add_argument("path", type=Path)
-    write_key_rule(parser.parse_args(argv).path)
+    parser.add_argument("path", type=Path, help="of the key's rule; names.conf is written beside it")
+    path = parser.parse_args(argv).path
+    write_key_rule(path)
+    own_names.write_rule(path.with_name("names.conf"))
     return 0

@@ -12,7 +12,11 @@ from ..rig import Rig
 from ..status import StatusLine
 from .record import CERTIFICATE_PATH, PEERS_PATH, PRIVATE_KEY_PATH, RESTING_PATH, Peer, Peers
 
-_TROUBLES = {200: "", 403: "is resting, or trusts another gateway", 502: "has no server ready"}
+_TROUBLES = {
+    b"resting": "is resting",
+    b"not_the_gateway": "trusts another gateway",
+    b"no_server": "has no server ready",
+}
 
 
 def status(_rig: Rig) -> list[StatusLine]:
@@ -38,7 +42,10 @@ def _trouble(peer: Peer) -> str:
         context.load_cert_chain(CERTIFICATE_PATH, PRIVATE_KEY_PATH)
         with closing(HTTPSConnection(peer.address, peer.port, timeout=3, context=context)) as connection:
             connection.request("GET", "/v1/models")
-            code = connection.getresponse().status
+            response = connection.getresponse()
+            said = response.read()
     except (OSError, HTTPException) as error:
         return f"cannot be reached: {error}"
-    return _TROUBLES.get(code, f"gives status {code}")
+    if response.status == 200:
+        return ""
+    return next((trouble for code, trouble in _TROUBLES.items() if code in said), f"gives status {response.status}")

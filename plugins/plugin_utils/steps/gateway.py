@@ -6,7 +6,7 @@ import hashlib
 import ipaddress
 import json
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from ...module_utils import store
 from ...module_utils.errors import RigError
@@ -17,6 +17,7 @@ from ...module_utils.serve.look import ServeLook
 from ..context import Context
 from ..fleet.groups import endpoint
 from ..fleet.replicas import find_peers, replica_port
+from ..origins import Origins, read_origins
 from ..settings import Settings
 from .plan import make_plans
 
@@ -45,6 +46,7 @@ class GatewayStep:
     prepare: bool = False  # something that nginx depends on is new or missing
     listen: str = ""
     pools: tuple[Pool, ...] = ()
+    origins: Origins = field(default_factory=Origins)
     record: str = ""
     model_list: str = ""
     summary: tuple[str, ...] = ()
@@ -103,7 +105,7 @@ def _public(
     context: Context, look: ServeLook, ports: dict[str, tuple[int, ...]], *, balances: bool = False
 ) -> GatewayStep:
     """One that balances knows nothing of the models, so it keeps running while they change."""
-    gateway = read_gateway(context)
+    gateway, origins = read_gateway(context), read_origins(context.settings)
     if gateway is None or not (ports or balances):
         return GatewayStep(remove=files.UNIT in context.snapshot.units and context.snapshot.units[files.UNIT].exists)
     if any(gateway.port in pool for pool in ports.values()):
@@ -113,6 +115,7 @@ def _public(
     return replace(
         _nginx(gateway, {} if balances else ports),
         prepare=not (look.has_nginx and _stands(context, gateway, record)),
+        origins=origins,
         record=record,
         summary=(f"Endpoint: {gateway.url}{key_note}",),
     )

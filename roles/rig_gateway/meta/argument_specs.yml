@@ -20,6 +20,10 @@ argument_specs:
         default: ""
         no_log: true
         description: The API key. Where one is required and none is given, the rig makes one.
+      rig_gateway_origins:
+        type: raw
+        default: []
+        description: The web pages that may call the endpoint besides the rig's own, such as https://chat.example.com.
       rig_gateway_tls:
         type: raw
         default: auto

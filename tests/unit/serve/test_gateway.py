@@ -4,19 +4,10 @@ import re
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
-from ansible_collections.gpurig.llm.plugins.module_utils.rig import Host, Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.gateway import literal_pattern
-from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
-from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
-from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.gateway import decide
 from hypothesis import given, strategies
 
-
-def decided(ports=None, **settings):
-    given = Settings({f"rig_gateway_{name}": value for name, value in settings.items()})
-    return decide(
-        Context(Rig(host=Host(name="rig")), settings=given, looks={"serve": {"ports": ports or {"m": [18000]}}})
-    )
+from tests.support.gateways import decided
 
 
 @pytest.mark.parametrize(
@@ -43,6 +34,8 @@ def test_only_loopback_goes_without_a_key(settings, url, needs_key):
         {"listen": "fe80::1%x; }"},
         {"port": 18000},
         {"port": 70000},
+        *({"origins": typed} for typed in ("null", "file:///a.html", "http://", "a.com:99999", "http://a$b", "a{1}")),
+        *({"origins": typed} for typed in (True, [{"a": 1}], "http:/a.com", "https://a*.com", "http://[1::2::3]")),
         {"certificate": "/alone.pem"},
         {"certificate": '/a"; root /; #', "private_key": "/k"},
         {"certificate": "/$host.pem", "private_key": "/k"},

@@ -1,0 +1,143 @@
+"""The gateway's own configuration under Debian's nginx, in a folder, in front of scripted servers."""
+
+import getpass
+import grp
+import http.client
+import json
+import os
+import socket
+import subprocess
+import threading
+import time
+from contextlib import ExitStack, closing, contextmanager, suppress
+from dataclasses import replace
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
+
+import jinja2
+from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
+from ansible_collections.gpurig.llm.plugins.module_utils.rig import Host, Rig
+from ansible_collections.gpurig.llm.plugins.module_utils.serve import own_names
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.gateway import Gateway, literal_pattern
+from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
+from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
+from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.gateway import decide
+from lab.host import PROJECT, run
+from lab.ssh import free_port
+from lab.unpack import unpacked
+
+_TEMPLATE = PROJECT / "roles/rig_gateway/templates/nginx.conf.j2"
+
+
+def decided(ports=None, **settings):
+    given = Settings({f"rig_gateway_{name}": value for name, value in settings.items()})
+    looks = {"serve": {"ports": ports or {"m": [18000]}}}
+    return decide(Context(Rig(host=Host(name="rig")), settings=given, looks=looks))
+
+
+class _Backend(BaseHTTPRequestHandler):
+    """Open to every origin, as llama.cpp is. The prompt `crash` ends the connection, and `busy` gets 503."""
+
+    def do_POST(self):
+        body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        self.server.seen.append((self.server.name, self.command, dict(self.headers), body))
+        if b"crash" in body or self.server.broken:
+            return
+        self.send_response(503 if b"busy" in body else 200)
+        self.send_header("Access-Control-Allow-Origin", self.headers.get("Origin", "*"))
+        self.send_header("Access-Control-Allow-Credentials", "true")
+        self.send_header("Access-Control-Allow-Headers", "*")
+        self.send_header("Access-Control-Expose-Headers", "*")
+        self.end_headers()
+        self.wfile.write(json.dumps({"answer": "Paris", "path": self.path, "bytes": len(body)}).encode())
+
+    do_GET = do_OPTIONS = do_POST
+
+    def log_message(self, *_):
+        pass
+
+
+class Gateways:
+    def __init__(self, folder: Path, cleanup: ExitStack):
+        self.folder, self.cleanup = folder, cleanup
+        self.seen = []  # by all the servers: name, method, headers and body
+
+    def server(self, state="up"):
+        """One that is `up`, `broken` or `stopped`. Returns its port."""
+        if state == "stopped":
+            return free_port()
+        server = ThreadingHTTPServer(("127.0.0.1", 0), _Backend)
+        server.seen, server.name, server.broken = self.seen, server.server_port, state == "broken"
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        self.cleanup.callback(server.server_close)
+        self.cleanup.callback(server.shutdown)
+        return server.server_port
+
+    def gateway(self, *states, models=("m",), **settings):
+        ports = {model: [self.server(state) for state in states or ["up"]] for model in models}
+        return self._start(decided(ports, port=free_port(), **settings), settings.get("key"))
+
+    def fleet(self, *rigs):
+        """Each rig is `off`, `resting`, or the states of its servers."""
+        pem, key = self.folder / "fleet/certificate.pem", self.folder / "fleet/private-key.pem"
+        pem.parent.mkdir()
+        subject = ["-subj", "/CN=rig", "-addext", "subjectAltName=DNS:gpurig-replica", "-keyout", key, "-out", pem]
+        run(["openssl", "req", "-x509", "-nodes", "-newkey", "ec", "-pkeyopt", "ec_paramgen_curve:P-256", *subject])
+        for name in ("replicas.pem", "gateway.pem"):
+            pem.with_name(name).symlink_to(pem)
+        ports = [free_port() for _ in rigs]
+        for port, rig in zip(ports, rigs, strict=True):
+            if rig != "off":
+                step = decided(
+                    {"m": [self.server(state) for state in (["up"] if rig == "resting" else rig)]}, port=port
+                )
+                way_in = Gateway(port=port, certificate=str(pem), private_key=str(key))
+                self._start(replace(step, name="replica", gateway=way_in), resting=rig == "resting")
+        replicas = tuple(f"127.0.0.1:{port}" for port in ports)
+        return self._start(replace(decided(port=free_port()), pools=(), replicas=replicas))
+
+    def _start(self, step, key=None, resting=False):
+        port = step.gateway.port
+        folder = self.folder / str(port)
+        folder.mkdir()
+        (folder / "key.conf").write_text(f'"~^Bearer {literal_pattern(key)}$" 1;' if key else "")
+        (folder / "models.json").write_text(step.model_list)
+        own_names.write_rule(folder / "names.conf")
+        if resting:
+            (folder / "resting").touch()
+        template = jinja2.Template(_TEMPLATE.read_text(), trim_blocks=True, undefined=jinja2.StrictUndefined)
+        text = template.render(_rig_gateway_nginx=to_plain(step))
+        for theirs, ours in {
+            "user gpurig-gateway": f"user {getpass.getuser()} {grp.getgrgid(os.getgid()).gr_name}",
+            f"/run/gpurig-{step.name}": folder,
+            f"/etc/gpurig/{step.name}": folder,
+            "/etc/gpurig/fleet/resting": folder / "resting",
+            "/etc/gpurig": self.folder,
+        }.items():
+            text = text.replace(theirs, str(ours))
+        (folder / "nginx.conf").write_text(text)
+        program = unpacked("nginx") / "usr/sbin/nginx"
+        nginx = subprocess.Popen([program, "-e", "stderr", "-c", folder / "nginx.conf", "-g", "daemon off;"])
+        self.cleanup.enter_context(nginx)
+        self.cleanup.callback(nginx.terminate)
+        while nginx.poll() is None:
+            with suppress(ConnectionRefusedError), socket.create_connection(("127.0.0.1", port)):
+                return port
+            time.sleep(0.01)
+        raise AssertionError("nginx refused its configuration")
+
+
+@contextmanager
+def gateways(folder):
+    with ExitStack() as cleanup:
+        yield Gateways(folder, cleanup)
+
+
+def send(port, prompt="hello", method="POST", path="/v1/chat/completions", model="m", **headers):
+    """Returns the status, the headers, and the JSON body or its error's code."""
+    with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=60)) as connection:
+        body = json.dumps({"model": model, "prompt": prompt}) if method == "POST" else None
+        connection.request(method, path, body, {name.replace("_", "-"): value for name, value in headers.items()})
+        response = connection.getresponse()
+        said = json.loads(response.read() or "{}")
+    return response.status, response.headers, said["error"]["code"] if "error" in said else said
