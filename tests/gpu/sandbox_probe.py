@@ -39,6 +39,7 @@ def call(function, *arguments):
         sys.exit(f"probe: {function.__name__} gave {status}")
 
 
+load("libnvrtc-builtins")  # NVRTC asks for it by name, and it is on no search path
 cuda, nvrtc, nccl = CDLL("libcuda.so.1"), load("libnvrtc"), load("libnccl")
 context, major, minor = c_void_p(), c_int(), c_int()
 call(cuda.cuInit, 0)
