@@ -13,7 +13,7 @@ _CHANGES_NAMED = 3
 
 
 def fingerprint(rig: Rig) -> dict[str, str]:
-    """Keys are phrases, so that a difference can be told to the owner."""
+    """Keys are phrases, so that a difference can be told to the owner. Rigs have both keys and values stored."""
     driver = rig.driver
     facts: dict[str, object] = {
         "the kernel": rig.host.kernel,
@@ -45,12 +45,17 @@ def _card_facts(gpu: Gpu) -> dict[str, object]:
 
 
 def changes(then: Mapping[str, str], now: Mapping[str, str]) -> str:
-    """What differs, in words. Empty if nothing does."""
+    """What differs, in words. Empty if nothing does.
+
+    A fact that was not recorded then is no change, or an upgrade would repeat a proof that took the machine down.
+    """
+    if not then:
+        return "it was not recorded what the rig was like"
     found = [
-        f"{name} changed from {then.get(name, 'none')} to {value}"
+        f"{name} changed from {then[name]} to {value}"
         for name, value in now.items()
         # Only root can read ACS. The check before a server starts runs as root.
-        if then.get(name) != value and not (name.startswith("ACS") and value == _UNKNOWN)
+        if then.get(name, value) != value and not (name.startswith("ACS") and value == _UNKNOWN)
     ]
     more = len(found) - _CHANGES_NAMED
     return "; ".join(found[:_CHANGES_NAMED]) + (f"; and {more} more" if more > 0 else "")

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import permutations
 from pathlib import Path
 
@@ -23,6 +23,7 @@ CURRENT_PATH = RUNTIME / "proof.json"
 class Trust:
     rung: Rung
     reason: str
+    fingerprint: dict[str, str] = field(default_factory=dict, compare=False)  # of the rig, where PCIe is trusted
 
 
 def staleness(rig: Rig) -> str:
@@ -61,7 +62,7 @@ def _trust(proof: Proof, addresses: Sequence[str]) -> Trust:
     if not failed:
         if all(pair.nvlink for pair in pairs):
             return Trust(Rung.NVLINK, "NVLink passed the proof")
-        return Trust(Rung.PCIE, f"all {len(pairs)} ordered pairs passed the P2P proof")
+        return Trust(Rung.PCIE, f"all {len(pairs)} ordered pairs passed the P2P proof", proof.fingerprint)
     # NCCL can be held to the bridges, but cannot be told to avoid one of them.
     if any(pair.nvlink for pair in pairs) and not any(pair.nvlink for pair in failed):
         return Trust(Rung.NVLINK, f"NVLink passed the proof, but not PCIe: {describe(worst(failed))}")

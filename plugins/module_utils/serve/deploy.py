@@ -126,7 +126,7 @@ def _switch_to(
     others = [server for server in deployment.servers if server.name not in sound]
     for server in others:
         if rungs.wants_retry(server):
-            rungs.set_limit(server, None)
+            rungs.begin_retry(server)
         if rungs.wants_trial(server):
             rungs.begin_trial(server)
     units.keep_only(deployment.servers)

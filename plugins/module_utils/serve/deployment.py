@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 from .. import store
 from ..errors import RigError
 from ..paths import RUNTIME, STATE
+from .identity import digest_of
 from .launch import Instance
 
 FOLDER = STATE / "serve"
@@ -44,7 +44,7 @@ class Server:
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(store.encode(self).encode()).hexdigest()[:16]
+        return digest_of(self)
 
     @property
     def unit(self) -> str:

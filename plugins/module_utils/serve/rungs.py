@@ -7,8 +7,10 @@ from dataclasses import dataclass, field, replace
 
 from .. import store
 from ..paths import RUNTIME
-from ..proof.trust import trust_at_start
+from ..proof.fingerprint import changes
+from ..proof.trust import Trust, trust_at_start
 from .deployment import FOLDER, Server
+from .identity import all_reduce_of
 from .launch import Rung
 
 LIMITS_PATH = FOLDER / "limits.json"
@@ -31,11 +33,14 @@ class Limit:
     reason: str
     trial_boot: str | None = None  # the marker: this boot is trying the fast rung, and any other obeys the limit
     retry: bool = False  # it holds until a run can check the answers without it
+    all_reduce: str = ""  # that is on trial. Older markers do not say, and their crash counts against every one
+    fingerprint: dict[str, str] = field(default_factory=dict)  # of the rig on which the trial was passed
 
 
 @dataclass(frozen=True)
 class Limits:
     by_digest: dict[str, Limit] = field(default_factory=dict)  # so a limit lapses when its server changes
+    crashes: dict[str, Limit] = field(default_factory=dict)  # by all-reduce, so these do not
 
 
 @dataclass(frozen=True)
@@ -45,44 +50,79 @@ class Choice:
     stepped_down: bool = False
 
 
-def _limits() -> dict[str, Limit]:
-    return store.load_or_empty(LIMITS_PATH, Limits).by_digest
+def _this_boot() -> str:
+    return BOOT_ID_PATH.read_text().strip() if BOOT_ID_PATH.exists() else ""
+
+
+def _limits() -> Limits:
+    """A marker that another boot left behind has become a crash."""
+    stored, boot = store.load_or_empty(LIMITS_PATH, Limits), _this_boot()
+    standing = {digest: limit for digest, limit in stored.by_digest.items() if limit.trial_boot in (None, boot)}
+    fatal = {limit.all_reduce: limit for digest, limit in stored.by_digest.items() if digest not in standing}
+    return Limits(standing, {**stored.crashes, **fatal})
+
+
+def _limit(server: Server) -> Limit | None:
+    return _limits().by_digest.get(server.digest)
+
+
+def _crashes(server: Server) -> dict[str, Limit]:
+    own = (all_reduce_of(server), "") if Rung.FAST in server.instance.launches else ()
+    return {name: crash for name, crash in _limits().crashes.items() if name in own}
 
 
 def set_limit(server: Server, limit: Limit | None) -> None:
-    limits = {digest: other for digest, other in _limits().items() if digest != server.digest}
-    store.save(LIMITS_PATH, Limits({**limits, server.digest: limit} if limit else limits))
+    limits = _limits()
+    others = {digest: other for digest, other in limits.by_digest.items() if digest != server.digest}
+    store.save(LIMITS_PATH, replace(limits, by_digest={**others, server.digest: limit} if limit else others))
 
 
 def ask_for_retry() -> None:
-    store.save(LIMITS_PATH, Limits({digest: replace(limit, retry=True) for digest, limit in _limits().items()}))
+    def marked(limits: dict[str, Limit]) -> dict[str, Limit]:
+        return {name: replace(limit, retry=True) for name, limit in limits.items()}
+
+    limits = _limits()
+    store.save(LIMITS_PATH, Limits(marked(limits.by_digest), marked(limits.crashes)))
 
 
 def wants_retry(server: Server) -> bool:
-    limit = _limits().get(server.digest)
-    return limit is not None and limit.retry
+    return any(limit and limit.retry for limit in (_limit(server), *_crashes(server).values()))
+
+
+def begin_retry(server: Server) -> None:
+    set_limit(server, None)
+    limits, forgiven = _limits(), [name for name, crash in _crashes(server).items() if crash.retry]
+    crashes = {name: crash for name, crash in limits.crashes.items() if name not in forgiven}
+    store.save(LIMITS_PATH, replace(limits, crashes=crashes))
 
 
 def on_trial(server: Server) -> bool:
-    limit = _limits().get(server.digest)
-    return limit is not None and BOOT_ID_PATH.exists() and limit.trial_boot == BOOT_ID_PATH.read_text().strip()
+    limit = _limit(server)
+    return limit is not None and limit.trial_boot is not None
+
+
+def _has_lapsed(limit: Limit, trust: Trust) -> bool:
+    """Under another driver or kernel the fast all-reduce could take the rig down at every boot."""
+    return bool(limit.fingerprint and changes(limit.fingerprint, trust.fingerprint))
 
 
 def wants_trial(server: Server) -> bool:
-    instance = server.instance
-    untried = Rung.FAST in instance.launches and server.digest not in _limits()
-    return untried and trust_at_start(instance.gpus).rung == Rung.PCIE
+    if Rung.FAST not in server.instance.launches or _crashes(server):
+        return False
+    limit, trust = _limit(server), trust_at_start(server.instance.gpus)
+    return trust.rung == Rung.PCIE and (limit is None or _has_lapsed(limit, trust))
 
 
 def begin_trial(server: Server) -> None:
     if not BOOT_ID_PATH.exists():
         store.write_atomically(BOOT_ID_PATH, uuid.uuid4().hex.encode())
     reason = "the rig went down while the fast all-reduce was on trial"
-    set_limit(server, Limit(Rung.PCIE, reason, BOOT_ID_PATH.read_text().strip()))
+    set_limit(server, Limit(Rung.PCIE, reason, _this_boot(), all_reduce=all_reduce_of(server)))
 
 
 def pass_trial(server: Server) -> None:
-    set_limit(server, Limit(Rung.FAST, "the known-answer check passed with it"))
+    fingerprint = trust_at_start(server.instance.gpus).fingerprint
+    set_limit(server, Limit(Rung.FAST, "the known-answer check passed with it", fingerprint=fingerprint))
 
 
 def _highest(server: Server, ceiling: Rung) -> Rung:
@@ -101,14 +141,25 @@ def choose(server: Server) -> Choice:
         return Choice(Rung.OFF, "one card has no peer")
     trust = trust_at_start(server.instance.gpus)
     rung = _highest(server, trust.rung)
-    limit = _limits().get(server.digest)
-    if limit and rung == Rung.PCIE and (on_trial(server) or limit.rung == Rung.FAST):
-        return Choice(Rung.FAST, "on trial" if limit.trial_boot else limit.reason)
-    if limit and LADDER.index(limit.rung) <= LADDER.index(rung):
+    limit = _limit(server)
+    if limit and not limit.trial_boot and LADDER.index(limit.rung) <= LADDER.index(rung):
         return Choice(_highest(server, limit.rung), limit.reason, stepped_down=True)
+    if rung == Rung.PCIE:
+        return _over_pcie(server, limit, trust)
     if rung != trust.rung:
         return Choice(rung, "this plan makes no use of it" if rung == Rung.OFF else "this plan uses only the bridges")
     return Choice(rung, trust.reason)
+
+
+def _over_pcie(server: Server, limit: Limit | None, trust: Trust) -> Choice:
+    for name, crash in _crashes(server).items():
+        if name or not limit:  # a passed trial shows that a crash of unknown cause was another's
+            return Choice(Rung.PCIE, crash.reason, stepped_down=True)
+    if limit is None:
+        return Choice(Rung.PCIE, trust.reason)
+    if _has_lapsed(limit, trust):
+        return Choice(Rung.PCIE, "the rig has changed since the fast all-reduce passed, and site.yml tries it again")
+    return Choice(Rung.FAST, "on trial" if limit.trial_boot else limit.reason)
 
 
 def needs_start(server: Server, running: Rung | None) -> bool:

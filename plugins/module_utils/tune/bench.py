@@ -49,7 +49,9 @@ class Bench:
     def _start(self, candidate: Candidate, deadline: float) -> None:
         store.save(TRIAL_PATH, Deployment(candidate.servers))
         for server, rung in zip(candidate.servers, candidate.rungs):
-            if rung == Rung.FAST and (rungs.wants_trial(server) or rungs.wants_retry(server)):
+            if rung == Rung.FAST and rungs.wants_retry(server):
+                rungs.begin_retry(server)
+            if rung == Rung.FAST and rungs.wants_trial(server):
                 rungs.begin_trial(server)
             if (choice := rungs.choose(server)).rung != rung:
                 raise RigError(f"it would start with {rungs.DESCRIPTIONS[choice.rung]}: {choice.reason}")

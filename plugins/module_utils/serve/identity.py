@@ -1,0 +1,36 @@
+"""Which of a server's fields make it another server. Rigs have these digests stored, so they must never drift."""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import is_dataclass
+from typing import Any
+
+# A change in one of these restarts the server, and has it checked afresh. Any other field is free to come and go.
+RESTARTING_FIELDS = {
+    "Server": ("instance", "backend", "software", "model", "chat", "context", "weight_bytes", "paths", "sources"),
+    "Instance": ("name", "gpus", "port", "tensor_parallel", "pipeline_parallel", "launches", "node"),
+    "Launch": ("argv", "env", "files"),
+    "Node": ("argv", "head", "port", "cards", "addresses", "makeup"),
+    "Source": ("path", "sha256", "modified_ns"),
+}
+
+
+def digest_of(server: Any) -> str:
+    text = json.dumps({"format": 1, **_named_fields(server)}, indent=2) + "\n"
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def all_reduce_of(server: Any) -> str:
+    """What a crash of the whole rig is remembered against: no model, version or argument is part of it."""
+    return " ".join((server.backend, *sorted(server.instance.gpus)))
+
+
+def _named_fields(value: Any) -> Any:
+    if is_dataclass(value):
+        return {name: _named_fields(getattr(value, name)) for name in RESTARTING_FIELDS[type(value).__name__]}
+    if isinstance(value, Mapping):
+        return {key: _named_fields(item) for key, item in value.items()}
+    return [_named_fields(item) for item in value] if isinstance(value, (list, tuple)) else value
