@@ -5,8 +5,8 @@ DOCUMENTATION = r"""
 module: rig_uninstall
 short_description: Remove all that gpurig added to a rig, and keep the models
 description:
-  - Stops and removes gpurig's units, files, accounts, software and records, and the packages that it added and that
-    nothing else needs. Puts back the driver that the rig had before, with no network.
+  - Stops and removes the units, files, accounts and software that gpurig's record lists, and the packages that it added
+    and that nothing else needs. Names what it leaves. Puts back the driver that the rig had before, with no network.
   - The kernel command line and ACS are undone by the C(uninstall) tasks of rig_platform, which must come first.
 author: The gpurig maintainers
 extends_documentation_fragment: [gpurig.llm.turn]
@@ -36,7 +36,7 @@ from ..module_utils.paths import MODELS
 
 
 def remove(module: AnsibleModule) -> dict[str, Any]:
-    rig, found = observe(), uninstall.find()
+    rig, found, staying = observe(), uninstall.find(), uninstall.staying()
     summary = ["Uninstall: nothing of gpurig's is on this rig"]
     if found.lines and module.check_mode:
         summary = [f"Uninstall: would {line}" for line in found.lines]
@@ -44,6 +44,7 @@ def remove(module: AnsibleModule) -> dict[str, Any]:
         kept = uninstall.remove(rig, found)
         summary = ["Uninstall: done. Power limits that gpurig set lapse by the next boot"]
         summary += [f"Uninstall: these packages stay, as they are now in use: {', '.join(kept)}"] if kept else []
+    summary += [f"Uninstall: these stay, as gpurig did not make them: {', '.join(staying)}"] if staying else []
     summary += [f"Uninstall: the models stay in {MODELS}"] if MODELS.exists() else []
     return {
         "changed": bool(found.lines),

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import IO, Any
 from urllib.parse import urlsplit
 
+from . import store
 from .errors import RigError
 
 _CHUNK_BYTES = 1 << 20
@@ -95,8 +96,9 @@ def download(
 
     `progress` gets the bytes done and the total (0 if the server gives none).
     """
-    target.parent.mkdir(parents=True, exist_ok=True)
     partial = target.with_name(f"{target.name}.part")
+    store.announce(target)
+    store.announce(partial)
     with partial.open("ab") as stream:
         fcntl.flock(stream, fcntl.LOCK_EX)  # a background download may be at the same file
         if target.exists() and (sha256 is None or sha256_of(target) == sha256.lower()):

@@ -12,6 +12,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from .errors import RigError
+from .managed import made
 from .plain import to_plain
 from .turns import take_turn
 
@@ -26,6 +27,7 @@ def run_module(
     module = AnsibleModule(argument_spec=argument_spec, supports_check_mode=True)
     if nvml and module.params["pynvml"]:
         _provide_pynvml(module.params["pynvml"])
+    made.begin()
     turn = module.params.pop("turn")
 
     def work() -> dict[str, Any]:

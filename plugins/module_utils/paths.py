@@ -11,4 +11,5 @@ MODELS = STATE / "models"  # the user's data: never deleted
 SOFTWARE = Path("/opt/gpurig")
 CACHE = Path("/var/cache/gpurig")  # downloads and builds that can be made again
 RUNTIME = Path("/run/gpurig")  # true for this boot only
+HOMES = (CONFIG, STATE, SOFTWARE, CACHE, RUNTIME)
 UNITS = Path("/etc/systemd/system")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import json
-import shutil
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
@@ -12,7 +11,8 @@ from urllib.parse import urlsplit
 
 from . import paths
 from .commands import attempt, run
-from .managed import packages
+from .managed import made, packages
+from .managed.inventory import UV_CACHE_HOLDS, UV_PYTHON_HOLDS
 from .seal import is_broken, is_intact, seal
 from .store import write_atomically
 
@@ -21,6 +21,7 @@ UV_SHA256 = "db600d1278ae358b79cad74f956e1e147a9d234303dbf67c2749bb9f0446bb66"  
 
 _UV_HOME = paths.SOFTWARE / "uv" / UV_VERSION
 _UV_CACHE = paths.CACHE / "uv"
+_UV_PYTHONS = paths.SOFTWARE / "python"  # not root's home, which servers cannot read
 _PIP = {"debian": ["python3-pip"], "redhat": ["python3-pip"], "arch": ["python-pip"]}
 _RECEIPT = "gpurig-requirements.json"
 
@@ -62,16 +63,20 @@ def ensure_environment(
 
 
 def discard(path: Path) -> None:
-    """Remove an environment. Its files are hard links into uv's cache, so damage to them is damage to that too."""
+    """Make room for an environment. Its files are hard links into uv's cache, which shares any damage to them."""
     if is_broken(path):
-        shutil.rmtree(_UV_CACHE, ignore_errors=True)
-    shutil.rmtree(path, ignore_errors=True)
+        empty_cache()
+    made.clear_tree(path)
+
+
+def empty_cache() -> None:
+    made.remove(_UV_CACHE)
 
 
 def uv_settings(index: str | None) -> dict[str, str]:
     return {
         "UV_CACHE_DIR": str(_UV_CACHE),
-        "UV_PYTHON_INSTALL_DIR": str(paths.SOFTWARE / "python"),  # not root's home, which servers cannot read
+        "UV_PYTHON_INSTALL_DIR": str(_UV_PYTHONS),
         "UV_NO_CONFIG": "1",
         "UV_SYSTEM_CERTS": "1",
         **({"UV_DEFAULT_INDEX": index} if index else {}),
@@ -81,11 +86,13 @@ def uv_settings(index: str | None) -> dict[str, str]:
 def uv(index: str | None = None) -> Path:
     """The uv program, installed first if need be."""
     program = _UV_HOME / "bin/uv"
+    made.claim_tree(_UV_CACHE, UV_CACHE_HOLDS)
+    made.claim_tree(_UV_PYTHONS, UV_PYTHON_HOLDS)
     if is_intact(_UV_HOME):
         return program
     if attempt(sys.executable, "-m", "pip", "--version").returncode:
         packages.install(_PIP[packages.family()])
-    shutil.rmtree(_UV_HOME, ignore_errors=True)
+    made.clear_tree(_UV_HOME)
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
         print(f"uv=={UV_VERSION} --hash=sha256:{UV_SHA256}", file=listing, flush=True)
         # The checksum vouches for the file, so a plain HTTP mirror will do.

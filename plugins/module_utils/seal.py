@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import os
 from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -25,6 +26,26 @@ class _Seal:
 def seal_of(path: Path) -> Path:
     """Inside a folder, or beside a file."""
     return path / _NAME if path.is_dir() else path.with_name(f".{path.name}{_NAME}")
+
+
+def is_seal(path: Path) -> bool:
+    return path.name.endswith(_NAME)
+
+
+def covered_by_seal(folder: Path) -> Callable[[str], bool] | None:
+    """Whether a path from the folder was there at its sealing, or came of what was. None if no seal can be read."""
+    try:
+        sealed = store.load(folder / _NAME, _Seal)
+    except (OSError, store.DamagedRecordError):
+        return None
+
+    def covered(name: str) -> bool:
+        if name in files or not {_NAME, *_VOLATILE}.isdisjoint(name.split("/")):
+            return True
+        return (folder / name).is_dir() and not (folder / name).is_symlink()  # a seal lists no folders
+
+    files = sealed.files if sealed else {}
+    return covered if sealed else None
 
 
 def seal(path: Path) -> None:

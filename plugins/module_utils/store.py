@@ -6,6 +6,7 @@ import glob
 import json
 import os
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -17,12 +18,21 @@ _SPARE = ".spare"
 
 T = TypeVar("T")
 
+# On a rig, the record of what gpurig made: it lists a new file, and refuses one that is someone else's.
+before_write: Callable[[Path], None] | None = None
 
-def write_atomically(path: Path, content: bytes, mode: int = 0o644) -> None:
-    for folder in reversed(path.parents):
-        if not folder.exists():
-            folder.mkdir()
-            folder.chmod(0o755)  # whatever root's umask is, unprivileged servers must get through
+
+def announce(path: Path) -> None:
+    """Call it before making a file."""
+    if before_write:
+        before_write(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+
+
+def write_atomically(path: Path, content: bytes, mode: int = 0o644, *, listed: bool = True) -> None:
+    """`listed=False` is for an edit to a file that stays the owner's, such as dnf.conf."""
+    if listed:
+        announce(path)
     for left in path.parent.glob(f".{glob.escape(path.name)}.*.draft"):
         if not Path("/proc", left.name.split(".")[-3]).exists():  # its writer was killed
             left.unlink(missing_ok=True)
@@ -45,15 +55,19 @@ def encode(record: Any) -> str:
     return json.dumps({"format": FORMAT, **to_plain(record)}, indent=2) + "\n"
 
 
-def save(path: Path, record: Any, mode: int = 0o644, *, spare: bool = False) -> None:
+def save(path: Path, record: Any, mode: int = 0o644, *, spare: bool = False, listed: bool = True) -> None:
     """A record that no run could work out again is kept twice, with `spare`."""
-    for copy in (_spare_of(path), path) if spare else (path,):
-        write_atomically(copy, encode(record).encode(), mode)
+    for copy in copies_of(path) if spare else (path,):
+        write_atomically(copy, encode(record).encode(), mode, listed=listed)
 
 
 def forget(path: Path) -> None:
-    for copy in (_spare_of(path), path):
+    for copy in copies_of(path):
         copy.unlink(missing_ok=True)
+
+
+def copies_of(path: Path) -> tuple[Path, Path]:
+    return _spare_of(path), path
 
 
 def _spare_of(path: Path) -> Path:
@@ -75,7 +89,7 @@ def _parses(path: Path) -> bool:
 
 def restore(path: Path) -> None:
     spare = _spare_of(path)
-    write_atomically(path, spare.read_bytes(), spare.stat().st_mode & 0o777)
+    write_atomically(path, spare.read_bytes(), spare.stat().st_mode & 0o777, listed=False)
 
 
 class DamagedRecordError(RigError):

@@ -1,21 +1,23 @@
-"""Taking gpurig off a rig. The models stay, and the rig gets back the driver that it had."""
+"""Taking gpurig off a rig. Only what its record lists goes, and the rig gets back the driver that it had."""
 
 from __future__ import annotations
 
-import grp
-import pwd
-from dataclasses import dataclass
+import os
+from collections.abc import Iterable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import paths, uninstall_packages
+from . import paths, store, uninstall_packages
 from .commands import attempt, run
 from .driver import dkms, switch
 from .driver.record import load_state
-from .managed import snapshot
+from .managed import accounts, made, snapshot
+from .managed.inventory import Made, contents
 from .rig import Rig
-from .watch.record import load_watch
+from .tune.control import UNIT as TUNING_UNIT
 
-_ACCOUNTS = ("gpurig", "gpurig-gateway")
+_NAMED = ("etc/systemd/system/gpurig*", "usr/src/gpurig*", "var/cache/gpurig*")
 
 
 @dataclass(frozen=True)
@@ -31,28 +33,46 @@ class Leftovers:
 
     @property
     def lines(self) -> list[str]:
-        return [f"remove {kind}: {' '.join(names)}" for kind, names in vars(self).items() if names]
+        titles = {"folders": "what it put in these folders"}
+        return [f"remove {titles.get(kind, kind)}: {' '.join(names)}" for kind, names in vars(self).items() if names]
 
 
 def find() -> Leftovers:
-    state = load_state()
+    state, record = load_state(), made.load()
     units = snapshot.unit_states(snapshot.managed_units())
-    links = paths.UNITS.glob(f"*.wants/{snapshot.UNIT_PREFIX}*")
-    own = (paths.CONFIG, paths.SOFTWARE, paths.RUNTIME, *paths.CACHE.parent.glob("gpurig*"))
-    stored = (path for path in sorted(paths.STATE.glob("*")) if path != paths.MODELS)
+    ours = (name for name in units if name == TUNING_UNIT or record.covers(snapshot.unit_file(name)))
+    listed = _listed(record)
+    tops = [path for path in listed if set(path.parents).isdisjoint(listed)]
     return Leftovers(
-        units=tuple(name for name, unit in units.items() if unit.exists or unit.active),
+        units=tuple(name for name in ours if units[name].exists or units[name].active),
         driver=(state.current.build.label,) if state.current else tuple(sorted(dkms.versions())),
-        files=tuple(map(str, (*filter(Path.exists, [load_watch().metrics_path]), *snapshot.managed_files(), *links))),
-        accounts=tuple(user.pw_name for user in pwd.getpwall() if user.pw_name in _ACCOUNTS and _is_ours(user)),
+        files=tuple(map(str, (*(top for top in tops if str(top) in record.files), *_links(record)))),
+        accounts=accounts.ours(),
         packages=uninstall_packages.find(),
-        folders=tuple(str(path) for path in (*own, *stored) if path.exists()),
+        folders=tuple(str(top) for top in tops if str(top) not in record.files),
     )
 
 
-def _is_ours(user: pwd.struct_passwd) -> bool:
-    """An owner may well have called their own login gpurig."""
-    return user.pw_gecos.startswith("gpurig ") and user.pw_shell.endswith("nologin")
+def _listed(record: Made) -> list[Path]:
+    """The paths that are there, each before what is in it."""
+    return sorted(Path(path) for path in {*record.files, *record.folders, *record.trees} if os.path.lexists(path))
+
+
+def _links(record: Made) -> list[Path]:
+    """Those by which systemctl enabled our units."""
+    links = (link for link in sorted(paths.UNITS.glob("*.*/*")) if link.is_symlink())
+    return [link for link in links if record.covers(link.readlink())]
+
+
+def staying() -> list[str]:
+    """What has gpurig's name or lies in its folders, but is not its own. The models are left out."""
+    record, ids = made.load(), accounts.user_ids()
+    own = (*_links(record), *store.copies_of(made.RECORD_PATH))
+    record = replace(record, files=(*record.files, *map(str, own)))
+    named = (*snapshot.managed_files(), *(path for pattern in _NAMED for path in Path("/").glob(pattern)))
+    places = (*paths.HOMES, *named, *map(Path, record.trees))
+    found = {Path(other) for place in places for other in contents(record, place, ids).others} - {paths.MODELS}
+    return [str(path) for path in sorted(found) if found.isdisjoint(path.parents)]
 
 
 def remove(rig: Rig, found: Leftovers) -> tuple[str, ...]:
@@ -63,17 +83,33 @@ def remove(rig: Rig, found: Leftovers) -> tuple[str, ...]:
     if found.units:
         run("systemctl", "stop", "--", *found.units)
     switch.remove(rig)
-    for file in map(Path, found.files):
-        file.unlink(missing_ok=True)
+    for link in _links(made.load()):
+        link.unlink()
+        _remove_if_empty([link.parent])  # as systemctl would
+    _remove_all(path for path in _listed(made.load()) if not path.is_relative_to(paths.STATE))
     run("systemctl", "daemon-reload")
-    attempt("systemctl", "reset-failed", f"{snapshot.UNIT_PREFIX}*")
-    for account in found.accounts:
-        run("userdel", account)
-        if any(group.gr_name == account for group in grp.getgrall()):
-            run("groupdel", account)
+    if found.units:
+        attempt("systemctl", "reset-failed", "--", *found.units)
+    for name in found.accounts:
+        accounts.remove(name)
     kept = uninstall_packages.remove(found.packages)
-    for folder in find().folders:
-        run("rm", "--recursive", "--force", "--one-file-system", folder)
-    for empty in (*paths.RUNTIME.parent.glob("gpurig-*"), paths.STATE):
-        attempt("rmdir", empty)
+    _remove_all(_listed(made.load()))
+    record = made.load()
+    for folder, mode in record.opened.items():
+        with suppress(FileNotFoundError):
+            Path(folder).chmod(mode)
+    store.forget(made.RECORD_PATH)
+    _remove_if_empty(map(Path, reversed(record.folders)))
     return kept
+
+
+def _remove_all(listed: Iterable[Path]) -> None:
+    ids = accounts.user_ids()
+    for path in filter(os.path.lexists, listed):
+        made.remove(path, ids)
+
+
+def _remove_if_empty(folders: Iterable[Path]) -> None:
+    for folder in folders:
+        with suppress(OSError):
+            folder.rmdir()

@@ -10,6 +10,7 @@ from pathlib import Path
 from .. import store
 from ..commands import run
 from ..errors import RigError
+from ..managed import made
 from ..paths import STATE
 from ..seal import is_exposed
 from . import cmdline, loaders
@@ -108,11 +109,12 @@ class Passthrough:
             _refuse_unfinished_kernels(self.root / "boot")
         for path, text in files.items():
             if not text and path == self.root / loaders.DROP_IN:
-                path.unlink()
+                made.remove(path)
             else:
                 # FAT, which holds most boot entries, refuses any mode but the one that it shows.
-                mode = path.stat().st_mode & 0o777 if path.exists() and path != self.root / loaders.DROP_IN else 0o644
-                store.write_atomically(path.resolve(), text.encode(errors="surrogateescape"), mode)
+                ours = path == self.root / loaders.DROP_IN
+                mode = path.stat().st_mode & 0o777 if path.exists() and not ours else 0o644
+                store.write_atomically(path.resolve(), text.encode(errors="surrogateescape"), mode, listed=ours)
         if command:
             others = [word for word in cmdline.words(self.running) if word.startswith("iommu=")]
             iommu = " ".join(word for word in others if word != cmdline.PASSTHROUGH)

@@ -9,6 +9,7 @@ from pathlib import Path
 from types import ModuleType
 
 from ..errors import RigError
+from ..managed import made
 
 
 def main(argv: list[str]) -> int:
@@ -20,6 +21,7 @@ def main(argv: list[str]) -> int:
         rows = [f"  {name:<14}{(_subcommand(name).__doc__ or ' ').splitlines()[0]}" for name in names]
         print("usage: gpurig COMMAND [--help]\n", *rows, sep="\n", file=sys.stdout if wants_help else sys.stderr)
         return 0 if wants_help else 2
+    made.begin()
     try:
         return int(_subcommand(asked).main(argv[1:]))
     except (RigError, OSError) as error:

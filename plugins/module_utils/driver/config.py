@@ -7,6 +7,7 @@ from pathlib import Path
 
 from ..commands import attempt, run
 from ..diff import file_diff
+from ..managed import made
 from ..observe.files import read_text
 from ..paths import UNITS
 from ..seal import is_exposed
@@ -80,7 +81,7 @@ def with_dnf_excludes(conf: str, exclude: bool) -> str:
 
 def wanted_files(setup: Setup | None) -> dict[Path, str]:
     """Empty text means no file. With no setup, this is the host without gpurig's driver."""
-    files = dict.fromkeys((MODPROBE, _LOAD, _UNIT, _APT_PIN, _PACMAN_HOOK), "")
+    files = dict.fromkeys(filter(made.is_ours, (MODPROBE, _LOAD, _UNIT, _APT_PIN, _PACMAN_HOOK)), "")
     family = setup.family if setup else None
     if setup:
         files[MODPROBE] = modprobe_text(setup)
@@ -136,9 +137,9 @@ def apply(setup: Setup | None) -> None:
         _ENABLED.unlink()
     for path, text in wanted_files(setup).items():
         if path in changed and text:
-            write_atomically(path, text.encode())
+            write_atomically(path, text.encode(), listed=path != _DNF_CONF)
         elif path in changed:
-            path.unlink()
+            made.remove(path)
     if setup and _ENABLED in changed:
         run("systemctl", "enable", _UNIT.name)
     elif _UNIT in changed:

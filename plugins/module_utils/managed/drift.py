@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from .. import paths
-from .snapshot import UNIT_PREFIX, Snapshot, UnitState, is_managed
+from .snapshot import UNIT_PREFIX, Snapshot, UnitState, is_managed, unit_file
 
 
 @dataclass(frozen=True)
@@ -29,9 +29,7 @@ class WantedUnit:
     @property
     def inputs(self) -> tuple[str, ...]:
         """The files that a running unit must be younger than."""
-        stem, at, instance = self.name.partition("@")
-        unit_file = f"{stem}@.{instance.rpartition('.')[2]}" if at else self.name
-        return (str(paths.UNITS / unit_file), *self.restart_on)
+        return (str(unit_file(self.name)), *self.restart_on)
 
 
 @dataclass(frozen=True)
@@ -54,9 +52,10 @@ class Drift:
     reload: bool = False
     unit_actions: tuple[tuple[str, str], ...] = ()  # a verb of systemctl, and the unit
     lost_records: tuple[str, ...] = ()
+    closed_folders: tuple[str, ...] = ()
 
     def __bool__(self) -> bool:
-        return bool(self.packages or self.files or self.reload or self.unit_actions or self.lost_records)
+        return any(vars(self).values())
 
 
 def read_wants(arguments: Mapping[str, Any], family: str | None, command: bytes | None) -> Wants:
@@ -86,9 +85,12 @@ def read_wants(arguments: Mapping[str, Any], family: str | None, command: bytes 
 
 
 def drift(wants: Wants, snapshot: Snapshot) -> Drift:
-    files = tuple(file for file in wants.files if _differs(file, snapshot))
+    # What has the name of something unwanted, but is the owner's, stays as it is.
+    spared = {file.path for file in wants.files if file.content is None and _is_foreign(file.path, snapshot)}
+    files = tuple(file for file in wants.files if file.path not in spared and _differs(file, snapshot))
     changing = {file.path for file in files if _content_differs(file, snapshot)}
-    states = [(unit, snapshot.units.get(unit.name, UnitState())) for unit in wants.units]
+    units = (unit for unit in wants.units if str(unit_file(unit.name)) not in spared)
+    states = [(unit, snapshot.units.get(unit.name, UnitState())) for unit in units]
     return Drift(
         packages=tuple(name for name in wants.packages if name not in snapshot.packages),
         files=files,
@@ -97,7 +99,12 @@ def drift(wants: Wants, snapshot: Snapshot) -> Drift:
             (verb, unit.name) for unit, state in states for verb in _verbs(unit, state, snapshot, changing)
         ),
         lost_records=snapshot.lost_records,
+        closed_folders=snapshot.closed_folders,
     )
+
+
+def _is_foreign(path: str, snapshot: Snapshot) -> bool:
+    return path in snapshot.files and not snapshot.files[path].ours
 
 
 def _differs(file: WantedFile, snapshot: Snapshot) -> bool:

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 
+from .. import paths
 from ..commands import attempt, run
 from ..diff import file_diff
 from ..errors import RigError
 from ..store import restore, write_atomically
-from . import packages, snapshot
+from . import accounts, made, packages, snapshot
 from .drift import Drift, Wants, drift
+
+_SYSTEMD_MAKES = {"Runtime": "/run", "State": "/var/lib", "Cache": "/var/cache", "Logs": "/var/log"}
 
 
 def measure(wants: Wants) -> Drift:
@@ -25,6 +29,7 @@ def describe(found: Drift) -> list[dict[str, str]]:
         *(f"install {name}" for name in found.packages),
         *(f"{'remove' if file.content is None else 'write'} {file.path}" for file in found.files if not file.shown),
         *(f"restore {path}" for path in found.lost_records),
+        *(f"let the servers pass through {path}" for path in found.closed_folders),
         *(f"{verb} {name}" for verb, name in found.unit_actions),
     ]
     return [*diffs, {"prepared": "\n".join(actions)}] if actions else diffs
@@ -33,17 +38,34 @@ def describe(found: Drift) -> list[dict[str, str]]:
 def mend(found: Drift) -> None:
     for record in found.lost_records:
         restore(Path(record))
+    for folder in found.closed_folders:
+        made.open_up(Path(folder))
+    for file in found.files:
+        if file.content is not None:
+            _claim(Path(file.path), file.content)
     if found.packages:
         packages.install(found.packages)
     _systemctl(found, "stop", "disable")  # while their unit files are still there
     for file in found.files:
         if file.content is None:
-            Path(file.path).unlink()
+            made.remove(Path(file.path))
         else:
             _write(Path(file.path), file.content, file.mode)
     if found.reload:
         run("systemctl", "daemon-reload")
     _systemctl(found, "enable", "restart")
+
+
+def _claim(path: Path, content: bytes) -> None:
+    """The file, and the accounts and folders that systemd will make because of it."""
+    made.claim(path)
+    if path.parent.name == "sysusers.d":
+        for name in re.findall(r"^[ug]\s+(\S+)", content.decode(), re.MULTILINE):
+            accounts.claim(name)
+    if path.parent == paths.UNITS:
+        for kind, names in re.findall(rf"^({'|'.join(_SYSTEMD_MAKES)})Directory=(.*)", content.decode(), re.MULTILINE):
+            for name in names.split():
+                made.claim_folder(Path(_SYSTEMD_MAKES[kind], name.partition("/")[0]))
 
 
 def _write(path: Path, content: bytes, mode: int) -> None:

@@ -13,9 +13,9 @@ from pathlib import Path, PurePath
 from .. import paths, store
 from ..commands import attempt
 from ..download import sha256_of
-from . import packages
+from . import accounts, made, packages, passage
 
-# Everything that gpurig writes outside its own software and state has one of these names.
+# What a survey reads. The owner's files may have such names too: only the record says what is ours.
 MANAGED_FILES = (
     f"{paths.CONFIG}/*",
     f"{paths.CONFIG}/*/*",
@@ -35,6 +35,7 @@ class FileState:
     mode: int
     owner: int
     modified_s: float
+    ours: bool = True
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,14 @@ class Snapshot:
     packages: tuple[str, ...] = ()
     family: str | None = None
     lost_records: tuple[str, ...] = ()  # that a spare can replace
+    closed_folders: tuple[str, ...] = ()  # to servers, which must pass through them
+    server_account: str = "gpurig"
+
+
+def unit_file(name: str) -> Path:
+    """For an instance, its template."""
+    stem, at, instance = name.partition("@")
+    return paths.UNITS / (f"{stem}@.{instance.rpartition('.')[2]}" if at else name)
 
 
 def is_managed(path: str) -> bool:
@@ -71,16 +80,25 @@ def managed_units() -> list[str]:
 
 
 def take(files: Iterable[Path], units: Iterable[str]) -> Snapshot:
-    states = {str(path): _file_state(path) for path in files if path.is_file()}
+    record = made.load()
+    states = {str(path): _file_state(path, record.covers(path)) for path in files if path.is_file()}
     lost = tuple(map(str, store.lost_records(paths.STATE)))
-    return Snapshot(states, unit_states(units), tuple(sorted(packages.complete())), packages.find_family(), lost)
+    return Snapshot(
+        files=states,
+        units=unit_states(units),
+        packages=tuple(sorted(packages.complete())),
+        family=packages.find_family(),
+        lost_records=lost,
+        closed_folders=tuple(map(str, passage.closed_folders(record))),
+        server_account=accounts.for_servers(),
+    )
 
 
-def _file_state(path: Path) -> FileState:
+def _file_state(path: Path, ours: bool) -> FileState:
     info = path.stat()
     # A time in the future comes from a wrong clock, and would restart units on every run.
     modified_s = info.st_mtime if info.st_mtime <= time.time() else 0
-    return FileState(sha256_of(path), stat.S_IMODE(info.st_mode), info.st_uid, modified_s)
+    return FileState(sha256_of(path), stat.S_IMODE(info.st_mode), info.st_uid, modified_s, ours)
 
 
 def unit_states(names: Iterable[str]) -> dict[str, UnitState]:

@@ -120,8 +120,7 @@ class Upkeep:
     def exclusive(self) -> Iterator[None]:
         """No server starts meanwhile, since its unit waits for the same lock."""
         path = self._at(_LOCK_PATH)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.parent.chmod(0o755)  # whatever root's umask is, servers read the proof there
+        store.announce(path)
         with os.fdopen(os.open(path, os.O_CREAT | os.O_RDWR, 0o600)) as lock:
             fcntl.flock(lock, fcntl.LOCK_EX)
             yield

@@ -11,7 +11,7 @@ from pathlib import Path
 from .. import store
 from ..commands import attempt, find_program, run, unit_is_active
 from ..errors import RigError
-from ..managed import packages
+from ..managed import made, packages
 from . import gateway as files
 from .gateway import Gateway
 from .units import require_free_port
@@ -55,8 +55,7 @@ def install_nginx() -> None:
     if files.HOLD_PATH.exists():
         packages.install(["nginx"])
         run("systemctl", "disable", "nginx.service")
-        files.HOLD_PATH.unlink()
-        attempt("rmdir", files.HOLD_PATH.parent)
+        made.remove(files.HOLD_PATH.parent)
         run("systemctl", "daemon-reload")
 
 
@@ -78,6 +77,7 @@ def _sign_own_certificate(gateway: Gateway) -> None:
 
 def sign_certificate(certificate: Path, private_key: Path, subject: str, names: list[str]) -> None:
     packages.install(["openssl"])
+    made.claim(certificate)
     certificate.unlink(missing_ok=True)  # so that a run that is killed here leaves none that lacks its key
     store.write_atomically(private_key, b"", 0o600)
     run(

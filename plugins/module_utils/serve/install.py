@@ -12,6 +12,7 @@ from .. import pyenv, store
 from ..commands import attempt, run
 from ..errors import RigError
 from ..git import check_out_commit
+from ..managed import made
 from ..seal import seal, seal_of
 from .deployment import FOLDER
 from .installed import RECORD_NAME, Installed, installed_in
@@ -103,8 +104,8 @@ def _gather(software: Software, sources: tuple[str, ...], folder: Path) -> str |
     if "archives" in sources:
         for archive in software.archives:
             _unpack(Path(archive), folder)
-            Path(archive).unlink()
-            seal_of(Path(archive)).unlink(missing_ok=True)
+            made.remove(seal_of(Path(archive)))
+            made.remove(Path(archive))
     if "python" in sources:
         _make_environment(software, folder)
     if "cuda_wheels" in sources:

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from .. import store
-from ..paths import CACHE, SOFTWARE
+from .. import pyenv, store
+from ..managed import made
+from ..paths import SOFTWARE
 from ..seal import is_intact
 
 BACKENDS = SOFTWARE / "backends"
@@ -45,7 +45,7 @@ def is_sound(folder: Path) -> bool:
 def remove_all_but(kept: set[str]) -> None:
     toolkits = {record.toolkit for folder in kept if (record := installed_in(Path(folder)))}
     for folder in BACKENDS.iterdir():
-        if str(folder) not in kept | toolkits:
+        if str(folder) not in kept | toolkits and made.is_ours(folder):
             if any(folder.glob("**/pyvenv.cfg")):  # uv's cache would keep its gigabytes; environments do not need it
-                shutil.rmtree(CACHE / "uv", ignore_errors=True)
-            shutil.rmtree(folder)
+                pyenv.empty_cache()
+            made.remove(folder)

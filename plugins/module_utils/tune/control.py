@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-import shutil
 import time
 
 from .. import store
 from ..commands import attempt, run
 from ..errors import RigError
+from ..managed import made
 from ..paths import COMMAND
 from .job import Job, Results
 from .record import WORKSPACE
@@ -24,7 +24,7 @@ _STOP_S = 300
 def start(job: Job) -> None:
     if _active():
         raise RigError("Another tuning is under way. Wait for it, or end it with `sudo gpurig tune stop`.")
-    shutil.rmtree(WORKSPACE, ignore_errors=True)
+    made.clear_tree(WORKSPACE)
     store.save(JOB_PATH, job)
     store.save(RESULTS_PATH, Results(job.subject.goal, job.workload))
     HEARTBEAT_PATH.touch()

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import fcntl
 import os
-import shutil
 import signal
 import threading
 import time
@@ -19,6 +18,7 @@ from pathlib import Path
 from .. import store
 from ..commands import run
 from ..errors import RigError
+from ..managed import accounts, made
 from ..power.hold import hold, read_back
 from ..power.record import Limit
 from ..serve import units
@@ -106,4 +106,4 @@ def put_back() -> None:
         last_first.callback(hold, earlier.limits)
         clear_away()
     for cache in _SERVER_CACHES.glob("tune-*"):
-        shutil.rmtree(cache, ignore_errors=True)
+        made.remove(cache, accounts.user_ids())

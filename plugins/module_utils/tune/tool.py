@@ -19,6 +19,7 @@ from ..commands import run
 from ..errors import RigError
 from ..paths import SOFTWARE
 from ..pyenv import ensure_environment
+from ..managed import accounts
 from ..serve.deployment import Server
 from ..store import write_atomically
 from .job import Workload
@@ -37,7 +38,6 @@ main()
 """
 _PROGRAM = (ENVIRONMENT / "bin/python", "-I", "-c", _ONE_CONNECTION_EACH)
 _PYTHON = ">=3.11,<3.14"
-_USER = "gpurig"
 _HOME = WORKSPACE / "load"
 _TOKENIZER = _HOME / "tokenizer.json"
 _BOOK = "python-manual"  # not a URL, so the tool reads it from its cache or fails
@@ -75,7 +75,7 @@ def prepare() -> None:
     write_atomically(_TOKENIZER, json.dumps(tokenizer).encode())
     cached_as = hashlib.md5(_BOOK.encode(), usedforsecurity=False).hexdigest()
     write_atomically(_HOME / f".cache/llama-benchy/{cached_as}.txt", " ".join(words).encode())
-    shutil.chown(_HOME, _USER)
+    shutil.chown(_HOME, accounts.for_servers())
 
 
 def load(shares: Sequence[tuple[Server, int]], workload: Workload, deadline: float) -> list[list[Round]]:
@@ -110,12 +110,13 @@ def _start(server: Server, users: int, workload: Workload, cleanup: ExitStack) -
         "emit-progress": _events_path(server),
     }
     switches = ("exact-tg", "no-adapt-prompt", "skip-coherence", "exit-on-first-fail")
+    account = accounts.for_servers()
     tool = subprocess.Popen(
         [*_PROGRAM, *(f"--{name}={value}" for name, value in options.items()), *(f"--{name}" for name in switches)],
         env={"HOME": str(_HOME), "HF_HUB_OFFLINE": "1", "OPENBLAS_NUM_THREADS": "1"},  # and no proxy
         cwd=_HOME,
-        user=_USER,
-        group=_USER,
+        user=account,
+        group=account,
         extra_groups=[],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,

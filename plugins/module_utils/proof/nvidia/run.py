@@ -61,6 +61,7 @@ def build(tool: Tool, archive: Path, toolkit: Path, capabilities: Sequence[str])
             "PROGRAM": f"{source}/gpurig-program",
         }
         run("sh", "-ec", tool.build, cwd=Path(source), env=env)
+        store.announce(program)
         Path(env["PROGRAM"]).replace(program)
     return program
 
