@@ -21,5 +21,6 @@ jobs:
       - uses: actions/checkout@v4
         with:
           persist-credentials: false
+          fetch-depth: 0  # scenarios set rigs up with the first release
       # It installs all that it needs. Under CI a scenario whose container cannot start fails, and is not skipped.
       - run: make test

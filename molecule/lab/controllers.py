@@ -9,7 +9,19 @@ from .host import PROJECT, cached, digest, link, run
 from .image import MIRROR_URL
 from .mirror import MIRROR
 
+FIRST_RELEASE = "f2f87bd"
+
 _REQUIREMENTS = PROJECT / "requirements.txt"
+
+
+def first_release() -> Path:
+    """The project as it was first released, to set up rigs that have a past. It needs the clone's history."""
+
+    def unpack(folder: Path) -> None:
+        run(["git", "-C", PROJECT, "archive", "--output", folder / "release.tar", FIRST_RELEASE])
+        run(["tar", "--extract", "--file=release.tar"], cwd=folder)
+
+    return cached("release", FIRST_RELEASE, unpack)
 
 
 def python(version: str) -> Path:

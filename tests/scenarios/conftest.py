@@ -9,6 +9,8 @@ import pytest
 from lab.container import CONTAINERS, Container, require_containers
 from lab.host import UnavailableError, locked
 
+from tests.support.past import set_up_by_first_release
+
 _SKIPPED = "CONTAINER SCENARIO SKIPPED"
 
 
@@ -84,6 +86,10 @@ class Rigs:
     def provisioned(self, overrides=None):
         """A quad-3090 that site.yml has finished, just rebooted with these changes to its hardware."""
         return self.clone(self._provisioned()[0], overrides)
+
+    def released(self, overrides=None):
+        """A quad-3090 that the first release has set up with `-e` RELEASE_SETTINGS. Its inventory names no model."""
+        return self.clone(self.template("released", set_up_by_first_release)[0], overrides)
 
     @property
     def first_run(self):

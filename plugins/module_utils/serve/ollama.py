@@ -5,6 +5,7 @@ from __future__ import annotations
 import fcntl
 import hashlib
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -26,7 +27,8 @@ def _store_of(server: Server) -> Path:
 def prepare_store(server: Server) -> dict[str, str]:
     """Returns the variables that name it."""
     for unused in set(_STORES.iterdir()) - set(map(_store_of, read(DEPLOYMENT_PATH).servers)):
-        shutil.rmtree(unused, ignore_errors=True)
+        if re.fullmatch("[0-9a-f]{16}", unused.name):  # a server keeps no record, and this is how it names a store
+            shutil.rmtree(unused, ignore_errors=True)
     _store_of(server).mkdir(exist_ok=True)
     # As it starts, Ollama would prune the copy that another replica is making.
     return {"OLLAMA_MODELS": str(_store_of(server)), "OLLAMA_NOPRUNE": "1"}

@@ -17,9 +17,9 @@ from typing import Any
 
 from ..commands import run
 from ..errors import RigError
+from ..managed import accounts
 from ..paths import SOFTWARE
 from ..pyenv import ensure_environment
-from ..managed import accounts
 from ..serve.deployment import Server
 from ..store import write_atomically
 from .job import Workload

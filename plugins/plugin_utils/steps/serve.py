@@ -40,6 +40,7 @@ class Serve:
     software: tuple[Software, ...]  # that is still to install
     model_records: tuple[dict[str, str], ...]
     packages: dict[str, list[str]]  # that the servers need to start
+    account: str  # that the servers run as
     isolated: bool  # from every network but loopback
     cluster_addresses: tuple[str, ...]  # that it may reach all the same
     start_timeout_s: int
@@ -75,6 +76,7 @@ def decide(context: Context) -> Serve:
         software=tuple(missing.values()),
         model_records=tuple(model_records(plans)),
         packages=_OPENMP if any(plan.backend == "llama_cpp" for plan in plans) else {},
+        account=context.snapshot.server_account,
         isolated=not context.settings.flag("rig_serve_network") and not any(map(_downloads_as_it_starts, plans)),
         cluster_addresses=next((s.instance.node.addresses for s in servers if s.instance.node), ()),
         start_timeout_s=context.settings.start_timeout_s(),
