@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-import shutil
 import tarfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from .. import store
 from ..cards import GIB
 from ..commands import run
 from ..download import download, require_space
+from ..managed import made
 from ..seal import is_intact, seal, seal_of
 from . import dkms, kernels, layout
 from .build import CompileError, advice, build_core, build_modules, check_modules, publishing, scratch
@@ -86,23 +87,24 @@ def prune() -> None:
     builds = [setup.build for setup in (state.current, state.previous) if setup]
     for log in layout.BUILDS.glob("*/failed/*"):
         if log.stem not in installed:
-            log.unlink()
+            made.remove(log)
     for folder in set(layout.BUILDS.glob("*")).difference(build.folder for build in builds):
         remembers = any(folder.glob("failed/*"))
         for part in filter(Path.exists, (folder / "tree", folder / "modules")) if remembers else (folder,):
-            shutil.rmtree(part)
+            made.remove(part)
     installers = [build.release.installer for build in builds]
     for file in set(layout.INSTALLERS.glob("*")).difference(installers, map(seal_of, installers)):
-        file.unlink()
+        made.remove(file)
     for folder in layout.BUILDS.glob("*/modules/*"):
         if folder.name not in installed:
-            shutil.rmtree(folder)
+            made.remove(folder)
 
 
 def export_build(build: Build, bundle: Path) -> None:
     """For identical rigs. The modules are unsigned, so each rig signs them with its own key."""
-    (build.folder / "commit").write_text(build.release.commit or load_state().commits[build.release.source])
-    bundle.parent.mkdir(parents=True, exist_ok=True)
+    commit = build.release.commit or load_state().commits[build.release.source]
+    store.write_atomically(build.folder / "commit", commit.encode())
+    store.announce(bundle)
     with tarfile.open(bundle, "w:gz", compresslevel=1) as archive:
         for part in ("commit", "tree", "modules"):
             archive.add(build.folder / part, part)

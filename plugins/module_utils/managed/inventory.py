@@ -47,7 +47,9 @@ def matches(name: str, patterns: Collection[str]) -> bool:
 
 def contents(made: Made, top: Path, account_ids: Collection[int] = ()) -> Contents:
     """What is at or under a path. What belongs to one of these accounts is ours too."""
-    return _Sorter(made, account_ids).sort(str(top), lambda _path: False, None)
+    sorter = _Sorter(made, account_ids)
+    around = next((str(folder) for folder in top.parents if str(folder) in made.trees), None)
+    return sorter.sort(str(top), sorter.filling(around) if around else lambda _path: False, None)
 
 
 _DRAFT = re.compile(r"/\.([^/]+)\.\d+\.\w+\.draft$")  # that a killed store.write_atomically left
@@ -77,7 +79,7 @@ class _Sorter:
         listed = (vouched and not is_mounted_on) or path in self.folders or path in self.trees
         if not listed and path not in self.leads_to_ours:
             return Contents([], [path])
-        inside = self._filling(path) if path in self.trees else filled
+        inside = self.filling(path) if path in self.trees else filled
         found = Contents()
         for name in sorted(os.listdir(path)):  # noqa: PTH208
             part = self.sort(f"{path}/{name}", inside, info.st_dev)
@@ -89,7 +91,7 @@ class _Sorter:
             found.others.append(path)
         return found
 
-    def _filling(self, tree: str) -> Callable[[str], bool]:
+    def filling(self, tree: str) -> Callable[[str], bool]:
         patterns, sealed = self.trees[tree], covered_by_seal(Path(tree))
 
         def filled(path: str) -> bool:

@@ -49,7 +49,7 @@ def claim(path: Path) -> None:
         make_folder(path.parent)
         return
     for_this_boot = path.is_relative_to(paths.RUNTIME.parent)
-    if os.path.lexists(path) and not (for_this_boot or is_ours(path)):
+    if os.path.lexists(path) and not (for_this_boot or is_seal(path) or is_ours(path)):
         raise in_the_way(path)
     # A full disk must not keep the proof or the watchdog from writing to memory.
     with suppress(*([OSError] if for_this_boot else [])):
