@@ -7,33 +7,54 @@ from fnmatch import fnmatchcase
 
 from .commands import attempt
 from .driver import layout
-from .driver.native import MANAGERS, Manager
+from .driver.native import MANAGERS, Manager, without_version
 from .managed import packages
 
 # Headers can bring a kernel with them, and the rig may be running it by now.
-_KERNELS = ("linux-image*", "linux-modules*", "proxmox-kernel*", "kernel-[0-9cm]*", "kernel")
+_KERNELS = """
+    linux-image* linux-modules* linux-binary* proxmox-kernel* proxmox-default-kernel pve-kernel*
+    kernel kernel*-core kernel*-modules* kernel-uki* linux linux-lts linux-zen linux-hardened linux-rt linux-rt-lts
+"""
 _FOR_DKMS = ("dkms*", "*headers*", "kernel-devel*", "gcc*", "make*")
 
 
 def find() -> tuple[str, ...]:
-    """Those that gpurig added and that are still installed."""
-    return tuple(sorted(packages.installed().intersection(packages.added())))
+    """Those that gpurig added, but no kernel, and none that the owner may have installed by hand since."""
+    added = [name for name in _added() if not _matches(name, _KERNELS.split())]
+    if not added:
+        return ()
+    ours = MANAGERS[packages.family()].unclaimed(added).union(packages.load_ledger().unfinished)
+    return tuple(name for name in added if name in ours)
 
 
-def remove(added: Sequence[str]) -> tuple[str, ...]:
-    """Returns those that stay."""
-    in_use = [*_KERNELS]
-    if "dkms" in added and any(layout.DKMS_TREE.glob("*/*/source")):
-        in_use += _FOR_DKMS
-    if attempt("systemctl", "is-enabled", "nginx.service").returncode == 0:  # gpurig leaves it disabled
-        in_use.append("nginx*")
-    going = [name for name in added if not any(fnmatchcase(name, pattern) for pattern in in_use)]
-    if going:
-        manager = MANAGERS[packages.family()]
-        going = unneeded(manager, going)
-        if going:
+def remove(found: Sequence[str]) -> tuple[str, ...]:
+    """Returns all that gpurig added and that stays."""
+    if found:
+        manager, in_use = MANAGERS[packages.family()], _in_use(found)
+        manager.keep(in_use.intersection(packages.load_ledger().needed))
+        if going := unneeded(manager, [name for name in found if name not in in_use]):
             manager.remove(going)
-    return tuple(name for name in added if name not in going)
+    return _added()
+
+
+def _added() -> tuple[str, ...]:
+    """By name. The ledger also has rpm's packages by version, and among those are the owner's that were updated."""
+    added = packages.installed().intersection(packages.load_ledger().added)
+    return tuple(sorted(name for name in added if without_version(name) == name))
+
+
+def _in_use(found: Sequence[str]) -> set[str]:
+    """In ways that the package manager knows nothing of."""
+    patterns: list[str] = []
+    if "dkms" in _added() and any(layout.DKMS_TREE.glob("*/*/source")):
+        patterns += _FOR_DKMS
+    if attempt("systemctl", "is-enabled", "nginx.service").returncode == 0:  # gpurig leaves it disabled
+        patterns.append("nginx*")
+    return {name for name in found if _matches(name, patterns)}
+
+
+def _matches(name: str, patterns: Sequence[str]) -> bool:
+    return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
 def unneeded(manager: Manager, names: Sequence[str]) -> list[str]:

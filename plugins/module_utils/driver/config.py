@@ -9,9 +9,10 @@ from ..commands import attempt, run
 from ..diff import file_diff
 from ..managed import made
 from ..observe.files import read_text
-from ..paths import UNITS
+from ..paths import COMMAND, UNITS
 from ..seal import is_exposed
 from ..store import write_atomically
+from . import cdi
 from .platforms import FAMILIES
 from .record import Setup
 
@@ -40,6 +41,7 @@ ExecStart=-/bin/cp {MODPROBE} {_BOOTED_WITH}
 # The nodes are made on first use by a setuid helper, which a sandboxed server cannot run.
 ExecStart=-/usr/bin/nvidia-modprobe --create-nvidia-device-file=0 --unified-memory
 ExecStart=-/usr/bin/nvidia-smi --list-gpus
+ExecStart=-{COMMAND} cdi
 
 [Install]
 WantedBy=multi-user.target
@@ -82,11 +84,16 @@ def with_dnf_excludes(conf: str, exclude: bool) -> str:
 def wanted_files(setup: Setup | None) -> dict[Path, str]:
     """Empty text means no file. With no setup, this is the host without gpurig's driver."""
     files = dict.fromkeys(filter(made.is_ours, (MODPROBE, _LOAD, _UNIT, _APT_PIN, _PACMAN_HOOK)), "")
-    family = setup.family if setup else None
     if setup:
         files[MODPROBE] = modprobe_text(setup)
         files[_LOAD] = _HEADER + "nvidia\nnvidia_uvm\n" + ("nvidia_drm\n" if setup.graphics else "")
         files[_UNIT] = _HEADER + _UNIT_TEXT
+    return {**files, **_guards(setup.family if setup else None)}
+
+
+def _guards(family: str | None) -> dict[Path, str]:
+    """The package manager's settings that keep packaged drivers away."""
+    files = {}
     if family == "debian":
         packages = " ".join(FAMILIES[family].driver_packages)
         files[_APT_PIN] = f"{_HEADER}Package: {packages}\nPin: version *\nPin-Priority: -1\n"
@@ -130,6 +137,17 @@ def describe(setup: Setup) -> list[dict[str, str]]:
     return [file_diff(path, wanted[path]) for path in rewritten(setup)]
 
 
+def _write(path: Path, text: str) -> None:
+    write_atomically(path, text.encode(), listed=path != _DNF_CONF)
+
+
+def keep_packages_away(family: str) -> None:
+    """Before the packaged driver goes, so that nothing can bring another into the gap."""
+    for path, text in _guards(family).items():
+        if _content(path) != text.encode():
+            _write(path, text)
+
+
 def apply(setup: Setup | None) -> None:
     changed = drifted(setup)
     if not setup and _ENABLED in changed:
@@ -137,10 +155,12 @@ def apply(setup: Setup | None) -> None:
         _ENABLED.unlink()
     for path, text in wanted_files(setup).items():
         if path in changed and text:
-            write_atomically(path, text.encode(), listed=path != _DNF_CONF)
+            _write(path, text)
         elif path in changed:
             made.remove(path)
     if setup and _ENABLED in changed:
         run("systemctl", "enable", _UNIT.name)
     elif _UNIT in changed:
         run("systemctl", "daemon-reload")
+    if setup and _UNIT in changed:
+        cdi.refresh()  # fails while the old driver is loaded, and the unit does it at the next boot

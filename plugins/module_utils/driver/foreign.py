@@ -11,7 +11,7 @@ from .. import store
 from ..commands import attempt, run
 from ..download import require_space
 from ..errors import RigError
-from . import dkms, kernels, layout, userspace
+from . import config, dkms, kernels, layout, userspace
 from .build import publishing
 from .native import MANAGERS, Marks
 from .record import State
@@ -74,6 +74,7 @@ def save(found: Foreign, folder: Path) -> None:
 
 def remove(found: Foreign) -> None:
     if found.packages:
+        config.keep_packages_away(found.family)
         MANAGERS[found.family].remove(found.packages)
     if found.installer:
         userspace.uninstall()
@@ -96,7 +97,10 @@ def restore(folder: Path) -> None:
     if saved is None:
         raise RigError(f"{folder} has no driver.json, so the saved driver cannot be put back.")
     if saved.packages:
-        MANAGERS[saved.family].restore(folder, saved.marks)
+        try:
+            MANAGERS[saved.family].restore(folder, saved.marks)
+        except RigError as error:
+            raise RigError(f"{error}\nTo go on without the old driver, delete {folder} and run this again.") from error
     # Modules for kernels that have gone since would only be litter.
     known = {Path(file).relative_to(layout.KERNELS).parts[0] for file in saved.modules}
     gone = [f"--exclude={str(layout.KERNELS / kernel)[1:]}" for kernel in known.difference(kernels.installed())]
@@ -107,6 +111,8 @@ def restore(folder: Path) -> None:
     for kernel in kernels.needed() if saved.dkms_folders else ():
         if not kernels.resolved(kernel):
             attempt("dkms", "autoinstall", "-k", kernel)  # the caller reports a kernel that is left without
+    if saved.packages and not all(map(kernels.resolved, kernels.needed())):
+        MANAGERS[saved.family].update(MANAGERS[saved.family].driver_packages())
 
 
 def _reindex(touched: set[str]) -> None:

@@ -1,17 +1,18 @@
-"""Saving, removing and restoring a driver's packages with the distribution's own tools."""
+"""Saving, removing and restoring packages with the distribution's own tools."""
 
 from __future__ import annotations
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Protocol
 
-from ..commands import attempt, run
+from ..commands import attempt, find_program, run
 from ..errors import RigError
-from ..managed.packages import APT, ENVIRONMENT, finish_configuring, installed
+from ..managed.packages import APT, DNF_INSTALL, ENVIRONMENT, PACMAN_INSTALL, finish_configuring, installed
+from ..observe.files import read_text
 from .platforms import driver_packages_among
 
 
@@ -27,18 +28,27 @@ class Manager(Protocol):
     def driver_packages(self) -> tuple[str, ...]: ...
 
     def dependents(self, names: Sequence[str]) -> tuple[str, ...]:
-        """Other packages that cannot stay without these."""
+        """Other packages that cannot stay without these, unless something were installed in their place."""
+
+    def unclaimed(self, added: Sequence[str]) -> set[str]:
+        """Of those that gpurig added, the ones that the owner has certainly not asked for since."""
 
     def settings_files(self, names: Sequence[str]) -> tuple[Path, ...]:
         """Those that removal would delete, though the owner may have edited them."""
 
     def save(self, names: Sequence[str], folder: Path) -> Marks: ...
 
+    def keep(self, names: Iterable[str]) -> None:
+        """Mark them as the owner's, so that no autoremove takes them."""
+
     def remove(self, names: Sequence[str]) -> None:
         """Only these: what came in as their dependency stays, and is kept from being cleaned away later."""
 
     def restore(self, folder: Path, marks: Marks) -> None:
-        """With no network."""
+        """With no network, unless something that they depend on has gone since."""
+
+    def update(self, names: Sequence[str]) -> None:
+        """Try for the prebuilt modules of a kernel that came after these were saved."""
 
 
 def _bare(names: Sequence[str]) -> set[str]:
@@ -46,10 +56,31 @@ def _bare(names: Sequence[str]) -> set[str]:
     return {name.removesuffix(":amd64") for name in names}
 
 
+def without_version(package: str) -> str:
+    """The name in rpm's NAME-VERSION-RELEASE.ARCH. Any other stays as it is."""
+    return re.sub(r"-[^-]+-[^-]+\.(?:x86_64|noarch|i686)$", "", package)
+
+
+def _unclaimed_by_log(
+    added: Sequence[str], automatic: set[str], installs: Iterable[str], ours: Sequence[str]
+) -> set[str]:
+    """Asked for a package that is there already, dnf and pacman change nothing. Only their log shows it."""
+    asked_by_us = {}
+    for command in installs:
+        names = (without_version(word.rpartition("/")[2]) for word in command.split())
+        asked_by_us.update(dict.fromkeys(names, f" {' '.join(ours[1:])} " in command))
+    return {name for name in added if asked_by_us.get(name, name in automatic)}
+
+
 class Apt:
     _GET = (*APT, "--allow-change-held-packages")
-    # With no sources apt cannot reach for the network, and with no cache file it does not remember that.
-    _OFFLINE = ("Etc::SourceList=/dev/null", "Etc::SourceParts=/dev/null", "Cache::pkgcache=", "Cache::srcpkgcache=")
+    # With no sources apt cannot reach for the network, and with no cache file it does not remember that. Nor can it
+    # fill a removed package's place: on Ubuntu every other branch of the driver would do for CUDA's packages.
+    _OFFLINE = (
+        *_GET,
+        *("-oDir::Etc::SourceList=/dev/null", "-oDir::Etc::SourceParts=/dev/null"),
+        *("-oDir::Cache::pkgcache=", "-oDir::Cache::srcpkgcache=", "-oAPT::Get::AutomaticRemove=false"),
+    )
 
     def driver_packages(self) -> tuple[str, ...]:
         """Also those of which only settings remain: these can tell modprobe to load another module."""
@@ -57,14 +88,22 @@ class Apt:
         present = (row.split()[1] for row in rows if not row.startswith("not-installed"))
         return driver_packages_among("debian", present)
 
-    def _would_remove(self, *arguments: str) -> set[str]:
-        return set(re.findall(r"^Remv (\S+)", run(*self._GET, "--simulate", *arguments), re.MULTILINE))
+    def _touched_by(self, *arguments: str) -> set[str]:
+        plan = run(*self._OFFLINE, "--simulate", *arguments)
+        return set(re.findall(r"^(?:Remv|Purg|Inst) (\S+)", plan, re.MULTILINE))
 
     def dependents(self, names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(sorted(self._would_remove("remove", *names) - _bare(names)))
+        return tuple(sorted(self._touched_by("remove", *names) - _bare(names)))
 
-    def _orphaned_by(self, names: Sequence[str]) -> set[str]:
-        return self._would_remove("remove", "--autoremove", *names) - self._would_remove("autoremove") - _bare(names)
+    def unclaimed(self, added: Sequence[str]) -> set[str]:
+        return set(run("apt-mark", "showauto", *added).split()).difference(run("apt-mark", "showhold").split())
+
+    def _held_up_by(self, names: Sequence[str]) -> set[str]:
+        """What autoremove would take once these are gone: at once, or for a kernel after two updates."""
+        orphans = self._touched_by("remove", "--autoremove", *names) - self._touched_by("remove", "--autoremove")
+        kernels = re.findall(r"linux-image-[\w.+-]+", run("dpkg-query", "-W", "-f", "${Depends}\n", *names))
+        prebuilt_for = self.unclaimed(kernels) if kernels and driver_packages_among("debian", names) else set()
+        return (orphans | prebuilt_for) - _bare(names)
 
     def settings_files(self, names: Sequence[str]) -> tuple[Path, ...]:
         listed = run("dpkg-query", "-W", "-f", "${Conffiles}\n", *names)
@@ -78,83 +117,161 @@ class Apt:
                 run("dpkg-repack", "--deb-option=-z1", name, cwd=folder)
         automatic = run("apt-mark", "showauto", *names).split()
         held = run("apt-mark", "showhold", *names).split()
-        return Marks((*automatic, *sorted(self._orphaned_by(names))), tuple(held))
+        return Marks((*automatic, *sorted(self._held_up_by(names))), tuple(held))
+
+    def keep(self, names: Iterable[str]) -> None:
+        if listed := sorted(names):
+            run("apt-mark", "manual", *listed)
 
     def remove(self, names: Sequence[str]) -> None:
         finish_configuring()
         # Else the next autoremove takes DKMS, the headers, the X server or the container toolkit.
-        if orphans := self._orphaned_by(names):
-            run("apt-mark", "manual", *orphans)
-        run(*self._GET, "-o", "APT::Get::AutomaticRemove=false", "purge", *names, env=ENVIRONMENT)
+        self.keep(self._held_up_by(names))
+        run(*self._OFFLINE, "purge", *names, env=ENVIRONMENT)
 
     def restore(self, folder: Path, marks: Marks) -> None:
         finish_configuring()
-        offline = (f"-oDir::{setting}" for setting in self._OFFLINE)
         quietly = ("--no-install-recommends", "--no-remove", "--allow-downgrades", "-oDPkg::Options::=--force-confold")
-        run(*self._GET, *offline, *quietly, "install", *sorted(folder.glob("*.deb")), env=ENVIRONMENT)
+        install: tuple[str | Path, ...] = (*quietly, "install", *sorted(folder.glob("*.deb")))
+        whole = attempt(*self._OFFLINE, "--simulate", *install).returncode == 0
+        run(*(self._OFFLINE if whole else self._GET), *install, env=ENVIRONMENT)
         for mark, names in (("auto", marks.automatic), ("hold", marks.held)):
             if names:
                 attempt("apt-mark", mark, *names)  # some may have been removed since
 
+    def update(self, names: Sequence[str]) -> None:
+        upgrade = (*APT, "install", "--only-upgrade", "--no-install-recommends", "--no-remove", *names)
+        # Modules that are ahead of the installed kernel would bring their own, with none of its other drivers.
+        if "\nInst linux-image" not in attempt(*upgrade, "--simulate").stdout:
+            attempt(*upgrade, env=ENVIRONMENT)
+
 
 class Dnf:
-    _DNF = ("dnf", "-y", "--setopt=disable_excludes=*")
+    # Past the excludes in dnf.conf. For all excludes dnf 4 says `all` and dnf 5 `*`, but both know `main`.
+    _DNF = ("dnf", "--setopt=disable_excludes=main")
+    _OFFLINE = (*_DNF, "--disablerepo=*")
+    _LOGS = Path("/var/log")
 
     def driver_packages(self) -> tuple[str, ...]:
         return driver_packages_among("redhat", set(run("rpm", "-qa", "--qf", "%{NAME}\n").split()))
 
     def dependents(self, names: Sequence[str]) -> tuple[str, ...]:
         refusals = attempt("rpm", "--erase", "--allmatches", "--test", *names).stderr
-        return tuple(sorted(set(re.findall(r"is needed by \(installed\) (\S+)", refusals))))
+        return tuple(sorted(set(map(without_version, re.findall(r"is needed by \(installed\) (\S+)", refusals)))))
+
+    def _automatic(self, names: Iterable[str]) -> set[str]:
+        return set(names).difference(
+            run(*self._OFFLINE, "-q", "repoquery", "--userinstalled", "--qf=%{name}\n").split()
+        )
+
+    def unclaimed(self, added: Sequence[str]) -> set[str]:
+        oldest_first = [
+            log for name in ("dnf.log*", "dnf5.log*") for log in sorted(self._LOGS.glob(name), reverse=True)
+        ]
+        text = "\n".join(read_text(log) or "" for log in oldest_first)
+        installs = re.findall(
+            r'(?:Command: |launched with arguments: ")([^"\n]* (?:in|install|reinstall) [^"\n]*)', text
+        )
+        return _unclaimed_by_log(added, self._automatic(added), installs, DNF_INSTALL)
+
+    def _held_up_by(self, names: Sequence[str]) -> list[str]:
+        plan = attempt(*self._OFFLINE, "--assumeno", "--setopt=clean_requirements_on_remove=True", "remove", *names)
+        table = re.search(r"^Removing unused dependencies:\n((?: .*\n)*)", plan.stdout, re.MULTILINE)
+        return re.findall(r"^ (\S+)", table[1], re.MULTILINE) if table else []
 
     def settings_files(self, names: Sequence[str]) -> tuple[Path, ...]:
         return tuple(Path(line) for line in run("rpm", "-q", "--configfiles", *names).splitlines() if line[:1] == "/")
 
     def save(self, names: Sequence[str], folder: Path) -> Marks:
-        # akmods makes these on the rig, from the akmod package that is saved with the rest.
-        packages = [name for name in run("rpm", "-q", *names).split() if not re.match(r"kmod-nvidia-\d+\.\d+\.", name)]
-        run(*self._DNF, "download", f"--destdir={folder}", *packages)
-        return Marks()
+        # akmods makes the kmod packages on the rig, from the akmod package that is saved with the rest.
+        rebuilt = any(name.startswith("akmod-") for name in names)
+        saved = [name for name in names if not (rebuilt and re.match(r"kmod-nvidia.*-\d+\.\d+\.", name))]
+        packages = run("rpm", "-q", *saved).split()
+        said = attempt(*self._DNF, "-y", "download", f"--destdir={folder}", *packages).stderr.strip()
+        if gone := [package for package in packages if not (folder / f"{package}.rpm").exists()]:
+            raise RigError(
+                f"dnf cannot download {gone[0]}, so it cannot be saved for a rollback: {said}\n"
+                "Repositories drop old versions. Run `sudo dnf upgrade`, reboot, and run this again."
+            )
+        return Marks((*sorted(self._automatic(saved)), *self._held_up_by(names)))
+
+    def _mark(self, dnf4: str, dnf5: str) -> tuple[str, ...]:
+        is_dnf5 = Path(find_program("dnf") or "").resolve().name == "dnf5"
+        return (*self._OFFLINE, "-y", "mark", dnf5 if is_dnf5 else dnf4)
+
+    def keep(self, names: Iterable[str]) -> None:
+        if listed := sorted(names):
+            run(*self._mark("install", "user"), *listed)
 
     def remove(self, names: Sequence[str]) -> None:
-        run(*self._DNF, "--disablerepo=*", "--setopt=clean_requirements_on_remove=False", "remove", *names)
+        self.keep(self._held_up_by(names))
+        run(*self._OFFLINE, "-y", "--setopt=clean_requirements_on_remove=False", "remove", *names)
 
     def restore(self, folder: Path, marks: Marks) -> None:
-        run(*self._DNF, "--disablerepo=*", "install", *sorted(folder.glob("*.rpm")))
+        files = sorted(folder.glob("*.rpm"))
+        if attempt(*self._OFFLINE, "-y", "install", *files).returncode:
+            run(*DNF_INSTALL, *files)
+        if automatic := sorted(installed().intersection(marks.automatic)):
+            run(*self._mark("remove", "dependency"), *automatic)
+
+    def update(self, names: Sequence[str]) -> None:
+        """akmods builds them as that kernel boots."""
 
 
 class Pacman:
-    _CACHE = Path("/var/cache/pacman/pkg")
-
     def driver_packages(self) -> tuple[str, ...]:
         return driver_packages_among("arch", installed())
 
+    def _going_with(self, how: str, names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted(set(run("pacman", "--remove", how, "--print-format=%n", *names).split()).difference(names)))
+
     def dependents(self, names: Sequence[str]) -> tuple[str, ...]:
-        going = run("pacman", "--remove", "--cascade", "--print-format=%n", *names).split()
-        return tuple(sorted(set(going).difference(names)))
+        return self._going_with("--cascade", names)
+
+    def _automatic(self, names: Sequence[str]) -> list[str]:
+        return attempt("pacman", "--query", "--quiet", "--deps", *names).stdout.split()
+
+    def unclaimed(self, added: Sequence[str]) -> set[str]:
+        log = read_text(Path(run("pacman-conf", "LogFile").strip())) or ""
+        installs = re.findall(r"\[PACMAN\] Running '(.* (?:-[a-z]*S|--sync).*)'", log)
+        return _unclaimed_by_log(added, set(self._automatic(added)), installs, PACMAN_INSTALL)
 
     def settings_files(self, names: Sequence[str]) -> tuple[Path, ...]:
         return ()  # pacman keeps an edited one as .pacsave
 
+    def _cached(self, name: str, version: str) -> list[Path]:
+        caches = map(Path, run("pacman-conf", "CacheDir").splitlines())
+        return [file for cache in caches for file in cache.glob(f"{name}-{version}-*.pkg.tar.*")]
+
     def save(self, names: Sequence[str], folder: Path) -> Marks:
-        for package in run("pacman", "--query", *names).splitlines():
-            files = list(self._CACHE.glob(package.replace(" ", "-") + "-*.pkg.tar.*"))
-            if not files:
+        for name, version in map(str.split, run("pacman", "--query", *names).splitlines()):
+            if not self._cached(name, version):
+                attempt("pacman", "--sync", "--downloadonly", "-dd", "--noconfirm", f"{name}={version}")
+            if not (files := self._cached(name, version)):
                 raise RigError(
-                    f"{package} is not in {self._CACHE}, so it cannot be saved for a rollback. Put it there."
+                    f"{name} {version} is neither in pacman's cache nor on the mirrors, so it cannot be saved for a "
+                    "rollback. Run `sudo pacman -Syu`, reboot, and run this again."
                 )
             for file in files:
                 shutil.copy(file, folder)
-        return Marks(tuple(attempt("pacman", "--query", "--quiet", "--deps", *names).stdout.split()))
+        return Marks((*self._automatic(names), *self._going_with("--recursive", names)))
+
+    def keep(self, names: Iterable[str]) -> None:
+        if listed := sorted(names):
+            run("pacman", "--database", "--asexplicit", *listed)
 
     def remove(self, names: Sequence[str]) -> None:
+        self.keep(self._going_with("--recursive", names))
         run("pacman", "--remove", "--noconfirm", *names)
 
     def restore(self, folder: Path, marks: Marks) -> None:
         files = (file for file in sorted(folder.glob("*.pkg.tar.*")) if file.suffix != ".sig")
         run("pacman", "--upgrade", "--needed", "--noconfirm", *files)
-        if marks.automatic:
-            run("pacman", "--database", "--asdeps", *marks.automatic)
+        if automatic := sorted(installed().intersection(marks.automatic)):
+            run("pacman", "--database", "--asdeps", *automatic)
+
+    def update(self, names: Sequence[str]) -> None:
+        attempt(*PACMAN_INSTALL, *names)
 
 
 MANAGERS: dict[str, Manager] = {"debian": Apt(), "redhat": Dnf(), "arch": Pacman()}

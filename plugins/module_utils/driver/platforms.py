@@ -17,6 +17,7 @@ class Family:
     following_headers: tuple[tuple[str, str], ...]
     # Every part of a packaged driver. Never the container toolkit, nor a CUDA toolkit.
     driver_packages: tuple[str, ...]
+    matched_headers: str = ""  # follows new kernels too, but each version of it needs its own kernel
     versioned_gcc: bool = False  # kernels are built by a gcc-N that need not be the default one
 
 
@@ -68,7 +69,8 @@ FAMILIES = {
         tools=(*_BUILD_TOOLS, "gcc-c++", "elfutils-libelf-devel", "dnf-plugins-core", "tar"),
         clang_tools=("clang", "lld", "llvm"),
         headers=((r".*", "kernel-devel-{release}"),),
-        following_headers=((r"kernel-core", "kernel-devel-matched"),),
+        following_headers=(),
+        matched_headers="kernel-devel-matched",
         driver_packages=(*_REDHAT_DRIVER.split(), *_DRIVER_LIBRARIES, *_DRIVER_TOOLS, *_CUDA_WITH_DRIVER),
     ),
     "arch": Family(

@@ -18,7 +18,7 @@ _PROXMOX = (
 
 def advice(family: str, missing: Sequence[str], failure: str, refresh_errors: str) -> str:
     """Empty where the package manager's own words are all there is to say."""
-    unread = list(dict.fromkeys(re.findall(r"^[EW]: Failed to fetch (.*)", refresh_errors, re.MULTILINE)))
+    unread = list(dict.fromkeys(re.findall(r"^\w+: Failed to fetch (.*)", refresh_errors, re.MULTILINE)))
     if any(name.startswith("proxmox-") for name in missing) and not _reads_proxmox(unread):
         return _PROXMOX
     update = f"Run `sudo {_UPDATE[family]}`, reboot, and run this again."

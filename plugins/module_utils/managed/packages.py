@@ -7,16 +7,21 @@ import re
 import shutil
 import struct
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from .. import paths, store
 from ..commands import attempt, run
 from ..errors import RigError
+from ..observe.files import read_text
+from ..observe.host import read_family
+from ..seal import is_exposed
+from .package_advice import advice
 
 LEDGER_PATH = paths.STATE / "packages.json"
+KEEP_PATH = Path("/etc/apt/apt.conf.d/50gpurig-keep")
 _PATIENCE_S = 900  # the first unattended upgrade of a new install can take this long
 _ON_DISK = ("installed", "triggers-pending", "triggers-awaited", "half-configured", "unpacked", "half-installed")
 _FLOCK = struct.Struct("hhqqi4x")  # type, whence, start, length, process
@@ -29,6 +34,8 @@ ENVIRONMENT = {"DEBIAN_FRONTEND": "noninteractive", "NEEDRESTART_SUSPEND": "1"}
 class Ledger:
     added: tuple[str, ...] = ()  # dependencies included
     unfinished: tuple[str, ...] = ()  # asked for by an install that did not end well
+    # apt has these as automatic, so that the owner's own `apt install` shows. KEEP_PATH keeps autoremove off them.
+    needed: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -43,6 +50,10 @@ class _Manager:
 
 
 APT = ("apt-get", "-y", "-q", "-o", "DPkg::Lock::Timeout=300")
+# dkms needs kernel-devel-matched, whose newest version needs the newest kernel-core, but none of that kernel's drivers.
+DNF_INSTALL = ("dnf", "-y", "--setopt=install_weak_deps=False", "--exclude=kernel*-core", "install")
+# No refresh: on Arch that would be a partial upgrade.
+PACMAN_INSTALL = ("pacman", "-S", "--needed", "--noconfirm", "--")
 _CONFIGURE = ("dpkg", "--configure", "-a")
 _MANAGERS = {
     "debian": _Manager(
@@ -63,15 +74,16 @@ _MANAGERS = {
         "dnf",
         ("rpm", "-qa", "--qf", "installed %{NAME} %{NAME}-%{VERSION}-%{RELEASE}.%{ARCH}\n"),
         (),
-        ("dnf", "-y", "--setopt=install_weak_deps=False", "install"),
+        DNF_INSTALL,
     ),
-    # No refresh: on Arch that would be a partial upgrade.
-    "arch": _Manager("pacman", ("pacman", "-Qq"), (), ("pacman", "-S", "--needed", "--noconfirm", "--")),
+    "arch": _Manager("pacman", ("pacman", "-Qq"), (), PACMAN_INSTALL),
 }
 
 
 def find_family() -> str | None:
-    return next((name for name, manager in _MANAGERS.items() if shutil.which(manager.program)), None)
+    """The distribution's own comes first: Fedora and Arch have apt in their archives, and Debian has dnf."""
+    present = [name for name, manager in _MANAGERS.items() if shutil.which(manager.program)]
+    return own if (own := read_family()) in present else next(iter(present), None)
 
 
 def family() -> str:
@@ -88,28 +100,40 @@ def installed(states: Sequence[str] = ("installed",)) -> frozenset[str]:
 
 
 def complete() -> frozenset[str]:
-    """Those installed, but for any whose install was cut short and may have left others unconfigured."""
-    return installed().difference(_ledger().unfinished)
+    """Those installed, but for any whose install was cut short and may have left others unconfigured.
+
+    Nor those that the next autoremove would take.
+    """
+    ledger = load_ledger()
+    return installed().difference(ledger.unfinished, () if _are_kept(ledger) else ledger.needed)
 
 
 def install(names: Sequence[str]) -> tuple[str, ...]:
     """Install those that are missing, and return them."""
+    _keep_from_autoremove(load_ledger())
     present = complete()
     missing = tuple(name for name in names if name not in present)
     if not missing:
         return ()
-    manager, ledger = _MANAGERS[family()], _ledger()
+    manager, ledger = _MANAGERS[family()], load_ledger()
     _await_locks(manager.locks)
     before = installed(_ON_DISK)  # or an owner's package that is only finished now would count as ours
-    for command in (*manager.before_install, *([manager.repair] if manager.repair and ledger.unfinished else [])):
-        attempt(*command, env=ENVIRONMENT)
+    steps = (*manager.before_install, *([manager.repair] if manager.repair and ledger.unfinished else []))
+    complaints = "".join(attempt(*command, env=ENVIRONMENT).stderr for command in steps)
     # Written ahead, or uninstall.yml would not know what an interrupted install had added.
     plan = attempt(*manager.simulate, *missing).stdout if manager.simulate else ""
     coming = {*missing, *re.findall(r"^Inst (\S+)", plan, re.MULTILINE)} - before
-    _keep({*ledger.added, *coming}, missing)
-    run(*manager.install, *missing, env=ENVIRONMENT)
+    ours = coming.union(ledger.added).intersection(missing) if family() == "debian" else set()
+    ahead = Ledger(tuple(sorted({*ledger.added, *coming})), missing, tuple(sorted({*ledger.needed, *ours})))
+    _save(ahead)
+    try:
+        run(*manager.install, *missing, env=ENVIRONMENT)
+    except RigError as error:
+        raise RigError(f"{error}\n{advice(family(), missing, str(error), complaints)}".strip()) from error
+    if ours:
+        run("apt-mark", "auto", *sorted(ours))
     after = installed()
-    _keep(after.intersection(ledger.added) | (after - before), ())
+    _save(replace(ahead, added=tuple(sorted(after.intersection(ledger.added) | (after - before))), unfinished=()))
     return missing
 
 
@@ -120,16 +144,27 @@ def finish_configuring() -> None:
         attempt(*_CONFIGURE, env=ENVIRONMENT)
 
 
-def added() -> tuple[str, ...]:
-    return _ledger().added
-
-
-def _ledger() -> Ledger:
+def load_ledger() -> Ledger:
     return store.load_or_empty(LEDGER_PATH, Ledger)  # if its spare is damaged too, what it listed stays at an uninstall
 
 
-def _keep(names: Iterable[str], unfinished: tuple[str, ...]) -> None:
-    store.save(LEDGER_PATH, Ledger(tuple(sorted(names)), unfinished), spare=True)
+def _save(ledger: Ledger) -> None:
+    store.save(LEDGER_PATH, ledger, spare=True)
+    _keep_from_autoremove(ledger)
+
+
+def _keep_text(ledger: Ledger) -> str:
+    lines = (f'APT::NeverAutoRemove:: "^{name.replace("+", "[+]")}$";' for name in ledger.needed)
+    return "\n".join(("// Written by gpurig, which needs these packages.", *lines))
+
+
+def _are_kept(ledger: Ledger) -> bool:
+    return not ledger.needed or (read_text(KEEP_PATH) == _keep_text(ledger) and not is_exposed(KEEP_PATH))
+
+
+def _keep_from_autoremove(ledger: Ledger) -> None:
+    if not _are_kept(ledger):
+        store.write_atomically(KEEP_PATH, f"{_keep_text(ledger)}\n".encode())
 
 
 def _await_locks(locks: Sequence[str]) -> None:

@@ -22,8 +22,7 @@ _EFI_SHIM = "605dab50-e046-4300-abb6-3dd810dd8b23"
 
 def read_host(root: Path) -> Host:
     running = root == Path("/")
-    release = fields_of(read_text(root / "etc/os-release") or read_text(root / "usr/lib/os-release"), "=")
-    kin = f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split()
+    release = _os_release(root)
     cpuinfo = read_text(root / "proc/cpuinfo", 4096)  # the kernel works out each core's entry as it is read
     board = (read_text(root / "sys/class/dmi/id" / name) for name in ("board_vendor", "board_name"))
     lockdown = read_text(root / "sys/kernel/security/lockdown")
@@ -32,7 +31,7 @@ def read_host(root: Path) -> Host:
         name=read_text(root / "proc/sys/kernel/hostname"),
         distribution=release.get("ID"),
         distribution_version=release.get("VERSION_ID"),
-        family=family_of(kin),
+        family=read_family(root),
         kernel=os.uname().release if running else read_text(root / "proc/sys/kernel/osrelease"),
         cmdline=without_secrets(read_text(root / "proc/cmdline")),
         boot_id=read_text(root / "proc/sys/kernel/random/boot_id"),
@@ -47,6 +46,15 @@ def read_host(root: Path) -> Host:
         desktop=_desktop(root),
         vfio_in_use=any(re.fullmatch(ADDRESS, name) for name in names_in(root / "sys/bus/pci/drivers/vfio-pci")),
     )
+
+
+def _os_release(root: Path) -> dict[str, str]:
+    return fields_of(read_text(root / "etc/os-release") or read_text(root / "usr/lib/os-release"), "=")
+
+
+def read_family(root: Path = Path("/")) -> str | None:
+    release = _os_release(root)
+    return family_of(f"{release.get('ID', '')} {release.get('ID_LIKE', '')}".split())
 
 
 def family_of(distributions: list[str]) -> str | None:

@@ -33,6 +33,8 @@ def build_packages(family_name: str, seen: DriverLook, installed: tuple[str, ...
     # Without these a kernel update comes with no headers, and DKMS skips it.
     for pattern, headers in family.following_headers:
         packages += [found.expand(headers) for name in installed if (found := re.fullmatch(pattern, name))]
+    if family.matched_headers and "kernel-core" in installed and family.matched_headers not in installed:
+        packages.append(f"{family.matched_headers}-{seen.kernels[-1].release}")
     return tuple(dict.fromkeys(packages))
 
 

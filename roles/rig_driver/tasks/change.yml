@@ -9,17 +9,9 @@
   when: _rig_driver_next.driver.repositories | length > 0
 
 - name: Install DKMS, the kernel's headers and its compiler
-  block:
-    - name: Install the build tools
-      gpurig.llm.rig_ensure:
-        packages: "{{ _rig_driver_next.driver.packages }}"
-        command: true
-  rescue:
-    - name: Explain a missing package
-      gpurig.llm.rig_stop:
-        msg: >-
-          {{ ansible_failed_result.msg }}
-          Archives drop the headers of old kernels: if those are what is missing, update the kernel and reboot first.
+  gpurig.llm.rig_ensure:
+    packages: "{{ _rig_driver_next.driver.packages }}"
+    command: true
 
 - name: Build first
   ansible.builtin.include_tasks: build.yml

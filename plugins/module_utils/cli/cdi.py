@@ -1,0 +1,15 @@
+"""Tell Docker and Podman of the loaded driver, if /etc/cdi names another, as at every boot."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..driver import cdi
+from ..errors import RigError
+
+
+def main(argv: list[str]) -> int:
+    argparse.ArgumentParser("gpurig cdi", description=__doc__).parse_args(argv)
+    if error := cdi.refresh():
+        raise RigError(f"nvidia-ctk could not describe the driver: {error.strip()}")
+    return 0
