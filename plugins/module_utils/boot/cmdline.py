@@ -29,6 +29,10 @@ def has_passthrough(line: str) -> bool:
     return PASSTHROUGH in words(line)
 
 
+def root_of(line: str) -> str | None:
+    return next((word for word in words(line) if word.startswith("root=")), None)
+
+
 def isolation_wish(line: str) -> str | None:
     return next((word for word in words(line) if word in _ISOLATION), None)
 

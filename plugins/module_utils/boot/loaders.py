@@ -3,15 +3,15 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from . import cmdline
+from . import cmdline, unified
+from .unified import KERNEL_CMDLINE
 
 DROP_IN = "etc/default/grub.d/zz-gpurig.cfg"  # last, since an earlier drop-in may assign the variable outright
-KERNEL_CMDLINE = "etc/kernel/cmdline"
-_ENTRIES = tuple(f"{folder}/loader/entries/*.conf" for folder in ("boot", "efi", "boot/efi"))
-_LOADER_INFO = "sys/firmware/efi/efivars/LoaderInfo-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
+_ENTRIES = tuple(f"{folder}/loader/entries/*.conf" for folder in unified.PARTITIONS)
+_VARIABLE = "sys/firmware/efi/efivars/{}-4a67b082-0a4c-41cf-b6c7-440b29bb8c4f"
 
 
 @dataclass(frozen=True)
@@ -24,17 +24,28 @@ class Loader:
     add: tuple[str, ...] = ()  # the command to run afterwards; {iommu} stands for the owner's other iommu= words
     remove: tuple[str, ...] = ()
     menu: tuple[str, ...] = ()  # the files that the loader reads at boot
+    starts_images: bool = False  # unified kernel images, which bring their own command line
 
 
 _MKCONFIG = ("grub-mkconfig", "-o", "/boot/grub/grub.cfg")
 _REFRESH = ("proxmox-boot-tool", "refresh")
 _GRUBBY = ("grubby", "--update-kernel=ALL")
+_SYSTEMD_BOOT = Loader(
+    "systemd-boot",
+    _VARIABLE.format("LoaderInfo"),
+    "systemd-boot",
+    edited=(KERNEL_CMDLINE, *_ENTRIES),
+    menu=_ENTRIES,
+    starts_images=True,
+)
 
 # The first match wins: a machine that boots otherwise often has GRUB's files too.
 LOADERS = (
     # Boots with GRUB or systemd-boot by firmware mode, from partitions that it keeps unmounted.
     Loader("Proxmox", "etc/kernel/proxmox-boot-uuids", "", True, (KERNEL_CMDLINE,), _REFRESH, _REFRESH),
-    Loader("systemd-boot", _LOADER_INFO, "systemd-boot", edited=(KERNEL_CMDLINE, *_ENTRIES), menu=_ENTRIES),
+    _SYSTEMD_BOOT,
+    # The firmware itself, or any other loader, has started one.
+    replace(_SYSTEMD_BOOT, name="the unified kernel image", marker=_VARIABLE.format("StubInfo"), announces=""),
     # grubby replaces every parameter of the same name, so the owner's are given again.
     Loader(
         "grubby",
@@ -74,18 +85,15 @@ def parameters_in(path: Path) -> str:
     return " ".join(span[1] for span in parameter_spans(path, read(path)))
 
 
-def _root_of(line: str) -> str | None:
-    return next((word for word in cmdline.words(line) if word.startswith("root=")), None)
-
-
 def own_files(root: Path, patterns: tuple[str, ...], running: str) -> list[Path]:
     """The files that hold this system's parameters. A shared boot partition has other systems' entries too."""
     paths = [path for pattern in patterns for path in sorted(root.glob(pattern))]
+    own_root = cmdline.root_of(running)
     return [
         path
         for path in paths
         if path.suffix == ".cfg"
-        or ((line := parameters_in(path)) and (path.suffix != ".conf" or _root_of(line) == _root_of(running)))
+        or ((line := parameters_in(path)) and (path.suffix != ".conf" or cmdline.root_of(line) == own_root))
     ]
 
 

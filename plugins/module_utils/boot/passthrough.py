@@ -13,14 +13,16 @@ from ..errors import RigError
 from ..managed import made
 from ..paths import STATE
 from ..seal import is_exposed
-from . import cmdline, loaders
+from . import cmdline, loaders, unified
 from .loaders import read
 
 RECORD = (STATE / "boot.json").relative_to("/")
-DROP_IN_TEXT = f"""\
-# Managed by gpurig: peer-to-peer copies between cards need untranslated DMA.
-GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX {cmdline.PASSTHROUGH}"
-"""
+_HEADER = "# Managed by gpurig: peer-to-peer copies between cards need untranslated DMA.\n"
+_DROP_INS = {
+    loaders.DROP_IN: f'{_HEADER}GRUB_CMDLINE_LINUX="$GRUB_CMDLINE_LINUX {cmdline.PASSTHROUGH}"\n',
+    unified.MKINITCPIO_DROP_IN: f"{_HEADER}{cmdline.PASSTHROUGH}\n",
+    unified.DRACUT_DROP_IN: f'{_HEADER}kernel_cmdline+=" {cmdline.PASSTHROUGH} "\n',
+}
 
 
 @dataclass(frozen=True)
@@ -44,18 +46,20 @@ class Passthrough:
         self.root = root
         self.running = read(root / "proc/cmdline")
         self.loader = loaders.detect(root)
+        self.drop_ins = {root / name: text for name, text in _DROP_INS.items()}
+        images = unified.find(root) if self.loader and self.loader.starts_images else []
+        self.images = [image for image in images if unified.cmdline_in(image.path)]  # the others take an entry's
         try:
             self.record = store.load(root / RECORD, Record)
         except store.DamagedRecordError:
             self.record = Record()
 
     def state(self) -> State:
-        ours = self.record is not None or (self.root / loaders.DROP_IN).exists()
+        ours = self.record is not None or any(map(Path.exists, self.drop_ins))
         if not (loader := self.loader):
             return State(configured=cmdline.has_passthrough(self.running), ours=ours)
-        menu = loaders.menu_lines(self.root, loader, self.running)
-        # A unified kernel image has its command line built in, and shows no entry to edit.
-        editable = bool(menu or loader.add)
+        menu = self._menu(loader)
+        editable = bool(menu or loader.add) and all(image.cmdline_file for image in self.images)
         if not ours or not editable:
             configured = all(map(cmdline.has_passthrough, menu or [self.running]))
             return State(loader.name if editable else None, configured, ours)
@@ -66,16 +70,17 @@ class Passthrough:
     def additions(self) -> dict[Path, str]:
         """The files that must change, with their new text."""
         wanted = {path: _rewrite(path, _add) for path in self._edited() if not _has_it(path)}
-        if self.loader and self.loader.drop_in:
-            wanted[self.root / loaders.DROP_IN] = DROP_IN_TEXT
-        exposed = self.root / loaders.DROP_IN if is_exposed(self.root / loaders.DROP_IN) else None
-        return {path: text for path, text in wanted.items() if text != read(path) or path == exposed}
+        names = [image.cmdline_file for image in self.images]
+        names += [loaders.DROP_IN] if self.loader and self.loader.drop_in else []
+        wanted.update({self.root / name: text for name, text in _DROP_INS.items() if name in names})
+        exposed = set(filter(is_exposed, self.drop_ins))
+        return {path: text for path, text in wanted.items() if text != read(path) or path in exposed}
 
     def removals(self) -> dict[Path, str]:
         """Likewise; an empty text removes the file. Entries made since have inherited the parameter and lose it."""
         kept = self.record.owners_files if self.record else ()
         wanted = {path: _rewrite(path, _remove) for path in self._edited() if str(path) not in kept}
-        wanted[self.root / loaders.DROP_IN] = ""
+        wanted.update(dict.fromkeys(self.drop_ins, ""))
         return {path: text for path, text in wanted.items() if text != read(path)}
 
     def add(self) -> None:
@@ -84,7 +89,8 @@ class Passthrough:
         record = self.record or Record(tuple(str(path) for path in self._edited() if _has_it(path)))
         self._save(replace(record, boot_id=None))
         self._apply(self.additions(), self.loader.add)
-        if not all(map(cmdline.has_passthrough, loaders.menu_lines(self.root, self.loader, self.running))):
+        unified.rebuild([image for image in self.images if not _is_built_with_it(image)])
+        if not all(map(cmdline.has_passthrough, self._menu(self.loader))):
             raise RigError(
                 f"{self.loader.name} made its boot entries without {cmdline.PASSTHROUGH}. Add it to the kernel "
                 "command line by hand, or set rig_platform_iommu: keep."
@@ -94,8 +100,13 @@ class Passthrough:
     def remove(self) -> None:
         self._save(replace(self.record or Record(), boot_id=None))
         self._apply(self.removals(), self.loader.remove if self.loader else ())
+        unified.rebuild(list(filter(_is_built_with_it, self.images)))
         store.forget(self.root / RECORD)
         self.record = None
+
+    def _menu(self, loader: loaders.Loader) -> list[str]:
+        built_in = (unified.cmdline_in(image.path) for image in self.images)
+        return [*loaders.menu_lines(self.root, loader, self.running), *built_in]
 
     def _edited(self) -> list[Path]:
         return loaders.own_files(self.root, self.loader.edited, self.running) if self.loader else []
@@ -108,11 +119,11 @@ class Passthrough:
         if self.loader and self.loader.drop_in:
             _refuse_unfinished_kernels(self.root / "boot")
         for path, text in files.items():
-            if not text and path == self.root / loaders.DROP_IN:
+            if not text and path in self.drop_ins:
                 made.remove(path)
             else:
                 # FAT, which holds most boot entries, refuses any mode but the one that it shows.
-                ours = path == self.root / loaders.DROP_IN
+                ours = path in self.drop_ins
                 mode = path.stat().st_mode & 0o777 if path.exists() and not ours else 0o644
                 store.write_atomically(path.resolve(), text.encode(errors="surrogateescape"), mode, listed=ours)
         if command:
@@ -131,6 +142,10 @@ def _refuse_unfinished_kernels(boot: Path) -> None:
             f"Kernel {unfinished[0]} has no initramfs, so a new boot menu could leave this machine unbootable. "
             "Finish installing it with `dpkg --configure -a`, or remove it, and run this again."
         )
+
+
+def _is_built_with_it(image: unified.Image) -> bool:
+    return cmdline.has_passthrough(unified.cmdline_in(image.path))
 
 
 def _has_it(path: Path) -> bool:

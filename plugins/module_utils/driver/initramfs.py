@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+from ..boot import unified
 from ..commands import find_program, run
 from ..errors import RigError
 from ..observe.files import read_text
+from ..store import write_atomically
 from . import config, kernels, layout
 
 
@@ -22,9 +25,9 @@ _TOOLS = (
     Tool(("update-initramfs", "-u", "-k", "{kernel}"), "lsinitramfs"),
     Tool(("update-initramfs", "-u", "-k", "{kernel}"), "lsinitrd"),
     Tool(("mkinitcpio", "--preset", "{pkgbase}"), "lsinitcpio"),
-    Tool(("dracut", "--force", "{image}", "{kernel}"), "lsinitrd"),
+    Tool(("dracut", "--force", "--no-uefi", "{image}", "{kernel}"), "lsinitrd"),
 )
-_IMAGES = ("initrd.img-{kernel}", "initramfs-{kernel}.img", "initramfs-{pkgbase}.img", "*/{kernel}/initrd")
+_IMAGES = ("initrd.img-{kernel}", "initramfs-{kernel}.img", "initramfs-{pkgbase}.img")
 
 
 def pkgbase_of(kernel: str) -> str:
@@ -32,28 +35,58 @@ def pkgbase_of(kernel: str) -> str:
     return read_text(layout.KERNELS / kernel / "pkgbase") or "linux"
 
 
-def image_of(kernel: str) -> Path | None:
+def _plain_images(kernel: str) -> list[Path]:
+    """The one in /boot first, then any that kernel-install has put beside a loader entry."""
     names = (name.format(kernel=kernel, pkgbase=pkgbase_of(kernel)) for name in _IMAGES)
-    return next((image for name in names for image in layout.BOOT.glob(name)), None)
+    root = layout.BOOT.parent
+    beside = (f"{partition}/{unified.entry_token(root)}/{kernel}/initrd*" for partition in unified.PARTITIONS)
+    in_boot = [image for name in names for image in layout.BOOT.glob(name)][:1]
+    return [*in_boot, *(image for pattern in beside for image in sorted(root.glob(pattern)))]
+
+
+def _unified_images(kernel: str) -> list[unified.Image]:
+    return [image for image in unified.find(layout.BOOT.parent) if image.kernel in (kernel, pkgbase_of(kernel))]
+
+
+def images_of(kernel: str) -> list[Path]:
+    """Every file from which this kernel may get its initramfs."""
+    return [*_plain_images(kernel), *(image.path for image in _unified_images(kernel))]
+
+
+def image_of(kernel: str) -> Path | None:
+    return next(iter(images_of(kernel)), None)
 
 
 def is_stale(kernel: str) -> bool:
-    image = image_of(kernel)
-    inputs = (path for path in (config.MODPROBE, *kernels.resolved(kernel)) if path.exists())
+    inputs = [path.stat().st_mtime for path in (config.MODPROBE, *kernels.resolved(kernel)) if path.exists()]
     # /boot may be FAT, whose clock ticks every two seconds.
-    return image is not None and any(path.stat().st_mtime > image.stat().st_mtime + 2 for path in inputs)
+    return any(max(inputs, default=0) > image.stat().st_mtime + 2 for image in images_of(kernel))
 
 
 def rebuild(kernel: str) -> None:
-    """Make it again, and see that any of the driver's modules in it are those that the disk resolves to."""
-    image = image_of(kernel)
-    if image is None:
+    """Make them again, and see that any of the driver's modules in them are those that the disk resolves to."""
+    if not (images := images_of(kernel)):
         return
     tool = next((tool for tool in _TOOLS if find_program(tool.rebuild[0]) and find_program(tool.lister)), None)
     if tool is None:
-        raise RigError(f"{image} must be rebuilt, but none of initramfs-tools, dracut and mkinitcpio is installed.")
-    run(*(word.format(kernel=kernel, pkgbase=pkgbase_of(kernel), image=image) for word in tool.rebuild))
-    if strays := strays_in(run(tool.lister, image), kernel):
+        raise RigError(f"{images[0]} must be rebuilt, but none of initramfs-tools, dracut and mkinitcpio is installed.")
+    whole = _unified_images(kernel)
+    if plain := _plain_images(kernel):
+        with unified.guarded(whole):  # the tool's hooks may make these too
+            run(*(word.format(kernel=kernel, pkgbase=pkgbase_of(kernel), image=plain[0]) for word in tool.rebuild))
+        # Not by kernel-install, which would also write the entry again, without the owner's edits.
+        for copy in _plain_images(kernel)[1:]:
+            write_atomically(copy, plain[0].read_bytes(), copy.stat().st_mode & 0o777, listed=False)
+        _check(plain[0], run(tool.lister, plain[0]), kernel)
+    unified.rebuild(whole)
+    for image in whole:
+        with tempfile.NamedTemporaryFile(dir="/var/tmp") as inner:
+            Path(inner.name).write_bytes(unified.initramfs_in(image.path))
+            _check(image.path, run(tool.lister, inner.name), kernel)
+
+
+def _check(image: Path, listing: str, kernel: str) -> None:
+    if strays := strays_in(listing, kernel):
         raise RigError(
             f"{image} still holds {', '.join(strays)}, which would load in place of the installed driver. "
             "Remove the initramfs hook or setting that copies it in."

@@ -1,6 +1,6 @@
 # usage: systemd-boot.sh ESP   Real systemd-boot and ukify in place of GRUB. The EFI partition is a plain folder.
 rm -r /boot/grub /etc/kernel/*/zz-update-grub
-apt-get install --yes --no-install-recommends systemd-boot systemd-ukify
+apt-get install --yes --no-install-recommends systemd-boot systemd-boot-efi systemd-ukify
 mkdir -p "$1"
 echo "BOOT_ROOT=$1" >/etc/kernel/install.conf
 echo "root=UUID=00000000-0000-4000-8000-000000000001 rw quiet" >/etc/kernel/cmdline
