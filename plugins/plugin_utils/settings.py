@@ -36,6 +36,10 @@ def declared() -> dict[str, dict[str, Any]]:
     }
 
 
+def is_secret(name: str) -> bool:
+    return bool(declared()[name].get("no_log"))
+
+
 def refuse_unknown(names: Iterable[str]) -> None:
     for name in names:
         if name.lower().startswith(PREFIX) and name not in declared():
@@ -93,7 +97,8 @@ _AsTyped.add_constructor("tag:yaml.org,2002:float", lambda _loader, node: node.v
 class Settings:
     """Reads values as people type them in YAML, in an INI inventory or after `-e`."""
 
-    def __init__(self, given: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, given: Mapping[str, Any] | None = None, on_rig: Mapping[str, str] | None = None) -> None:
+        self.on_rig = dict(on_rig or {})  # the remembered secrets, which stay there: each one's digest, where known
         self.given = {name: value for name, value in (given or {}).items() if value is not None and value != ""}
 
     def raw(self, name: str) -> Any:
@@ -181,7 +186,7 @@ class Settings:
 
     def refusal(self, name: str, expected: str) -> RigError:
         value = self.raw(name)
-        shown = "that" if declared()[name].get("no_log") else repr(value) + _misreading(value)
+        shown = "that" if is_secret(name) else repr(value) + _misreading(value)
         return RigError(f"{name} cannot be {shown}. It must be {expected}.")
 
 
