@@ -96,6 +96,10 @@ class DamagedRecordError(RigError):
     """A record that cannot be read. Callers that can make it again catch this."""
 
 
+class MisfitRecordError(DamagedRecordError):
+    """A whole record, of another shape than the code expects. No power cut does that, so it never counts as empty."""
+
+
 def load(path: Path, kind: type[T]) -> T | None:
     """The record, or None if there is none yet."""
     if _parses(_spare_of(path)) and not _parses(path):
@@ -104,16 +108,28 @@ def load(path: Path, kind: type[T]) -> T | None:
         data = json.loads(path.read_bytes())
         if data["format"] > FORMAT:
             raise RigError(f"{path} has format {data['format']}, from a newer gpurig. Update gpurig.")
-        return from_plain(kind, data)
     except FileNotFoundError:
         return None
     except (KeyError, TypeError, ValueError) as error:
         raise DamagedRecordError(f"{path} is damaged ({error}). Move it aside and run site.yml again.") from error
+    try:
+        return from_plain(kind, data)
+    except (TypeError, ValueError) as error:
+        raise MisfitRecordError(
+            f"{path} is damaged, or gpurig has a bug: it is whole, but not a {kind.__name__} as this version knows it "
+            f"({error}). If it was edited, undo that or move it aside, and run site.yml again. If not, report this."
+        ) from error
+
+
+def load_if_sound(path: Path, kind: type[T]) -> T | None:
+    """For a record that the next run writes anew: a damaged one counts as missing."""
+    try:
+        return load(path, kind)
+    except MisfitRecordError:
+        raise
+    except DamagedRecordError:
+        return None
 
 
 def load_or_empty(path: Path, kind: type[T]) -> T:
-    """For a record that the next run writes anew: a missing or damaged one counts as empty."""
-    try:
-        return load(path, kind) or kind()
-    except DamagedRecordError:
-        return kind()
+    return load_if_sound(path, kind) or kind()
