@@ -15,6 +15,7 @@ from pathlib import Path
 
 from .. import paths, store
 from ..errors import RigError
+from ..models import disk
 from ..seal import is_seal
 from . import passage, unrecorded
 from .inventory import EVERYTHING, Contents, Made, contents, is_real_folder, matches
@@ -33,10 +34,7 @@ def begin() -> None:
 
 
 def load() -> Made:
-    with suppress(store.DamagedRecordError):
-        if kept := store.load(RECORD_PATH, Made):
-            return kept
-    return unrecorded.derive()
+    return store.load_if_sound(RECORD_PATH, Made) or unrecorded.derive()
 
 
 def is_ours(path: Path) -> bool:
@@ -46,6 +44,8 @@ def is_ours(path: Path) -> bool:
 def claim(path: Path) -> None:
     """List a file or link that is about to be made, and make its folder. Refuses to take over someone else's."""
     if path.is_relative_to(paths.MODELS):  # the owner's data, whoever fetched it
+        if _keeping and (absence := disk.why_absent()):
+            raise RigError(absence)
         make_folder(path.parent)
         return
     for_this_boot = path.is_relative_to(paths.RUNTIME.parent)

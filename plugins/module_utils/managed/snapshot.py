@@ -13,6 +13,7 @@ from pathlib import Path, PurePath
 from .. import paths, store
 from ..commands import attempt
 from ..download import sha256_of
+from ..models import disk
 from . import accounts, made, packages, passage
 
 # What a survey reads. The owner's files may have such names too: only the record says what is ours.
@@ -57,6 +58,7 @@ class Snapshot:
     lost_records: tuple[str, ...] = ()  # that a spare can replace
     closed_folders: tuple[str, ...] = ()  # to servers, which must pass through them
     server_account: str = "gpurig"
+    models_disk_absent: str = ""  # in words
 
 
 def unit_file(name: str) -> Path:
@@ -91,6 +93,7 @@ def take(files: Iterable[Path], units: Iterable[str]) -> Snapshot:
         lost_records=lost,
         closed_folders=tuple(map(str, passage.closed_folders(record))),
         server_account=accounts.for_servers(),
+        models_disk_absent=disk.why_absent(),
     )
 
 
