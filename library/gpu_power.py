@@ -63,7 +63,10 @@ def set_limits(module: AnsibleModule) -> dict[str, Any]:
     limits = [from_plain(Limit, limit) for limit in module.params["limits"]]
     before = read_back(limits)
     after = {
-        limit.uuid: {"watts": limit.watts or before[limit.uuid]["watts"], "persistence": True}
+        limit.uuid: {
+            "watts": limit.watts or before[limit.uuid]["watts"],
+            "persistence": limit.holds_something or before[limit.uuid]["persistence"],
+        }
         for limit in limits
         if limit.uuid in before
     }

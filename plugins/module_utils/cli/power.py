@@ -4,16 +4,26 @@ from __future__ import annotations
 
 import argparse
 
+from ..observe.live import observe
 from ..power.hold import hold
-from ..power.record import load_held
+from ..power.new_cards import limits_for_new_cards
+from ..power.record import Limit, load_held
 
 
 def main(argv: list[str]) -> int:
     argparse.ArgumentParser("gpurig power", description=__doc__).parse_args(argv)
-    limits = load_held().limits
+    held = load_held()
+    try:
+        _hold(held.limits)
+    finally:  # only now, since holding waits for a driver that is still starting
+        if held.limits_new_cards:
+            _hold(limits_for_new_cards(observe(), held))
+    return 0
+
+
+def _hold(limits: tuple[Limit, ...]) -> None:
     absent = hold(limits)
     for limit in limits:
         settings = [f"{limit.watts} W"] if limit.watts else []
         settings += ["{} to {} MHz".format(*limit.clocks_mhz)] if limit.clocks_mhz else []
         print(f"{limit.uuid}: {'not present' if limit.uuid in absent else ', '.join(settings)}")
-    return 0

@@ -45,8 +45,9 @@ def hold(limits: Sequence[Limit], unlock: Sequence[str] = ()) -> tuple[str, ...]
 def _hold_card(nvml: Any, limit: Limit, unlock: bool) -> None:
     card = nvml.nvmlDeviceGetHandleByUUID(limit.uuid)
     # Without persistence the driver forgets a limit when its last client exits.
-    with suppress(nvml.NVMLError_NotSupported):
-        nvml.nvmlDeviceSetPersistenceMode(card, nvml.NVML_FEATURE_ENABLED)
+    if limit.holds_something:
+        with suppress(nvml.NVMLError_NotSupported):
+            nvml.nvmlDeviceSetPersistenceMode(card, nvml.NVML_FEATURE_ENABLED)
     if limit.watts is not None:
         nvml.nvmlDeviceSetPowerManagementLimit(card, limit.watts * 1000)
     if limit.clocks_mhz:

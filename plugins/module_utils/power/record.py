@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from .. import paths, store
 
@@ -16,10 +16,16 @@ class Limit:
     clocks_mhz: tuple[int, ...] = ()  # lowest and highest, where the clock is locked
     untuned_watts: int | None = None  # what a tuned limit goes back to when the tuning lapses
 
+    @property
+    def holds_something(self) -> bool:
+        return bool(self.watts or self.clocks_mhz)
+
 
 @dataclass(frozen=True)
 class Held:
     limits: tuple[Limit, ...] = ()
+    cards: dict[str, str] = field(default_factory=dict)  # the model of each card that a run has seen, by UUID
+    limits_new_cards: bool = False  # any other gets a limit at boot
 
     def of(self, uuid: str | None) -> Limit | None:
         return next((limit for limit in self.limits if limit.uuid == uuid), None)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from ..rig import Gpu, Rig
 from ..status import StatusLine
+from .new_cards import new_cards
 from .record import Held, load_held
 
 
@@ -23,7 +24,13 @@ def status(rig: Rig) -> list[StatusLine]:
         f"{gpu.label} is at {gpu.power.limit_watts or 0:.0f} W, not {watts[gpu.address]} W"
         for gpu in off_limit(rig, held)
     ]
-    if wrong:
-        return [StatusLine("power", False, f"{text}: run `sudo gpurig power`") for text in wrong]
+    troubles = [f"{text}: run `sudo gpurig power`" for text in wrong]
+    troubles += [
+        f"{gpu.label} is new, and at {gpu.power.limit_watts or 0:.0f} W for now: run site.yml"
+        for gpu in new_cards(rig, held)
+        if held.limits or held.limits_new_cards
+    ]
+    if troubles:
+        return [StatusLine("power", False, trouble) for trouble in troubles]
     held_now = ", ".join(f"{value} W" for value in watts.values())
     return [StatusLine("power", True, f"held at {held_now}" if watts else "no limits held")]

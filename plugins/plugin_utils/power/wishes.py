@@ -15,6 +15,7 @@ from ...module_utils.selection import find_gpu, is_card_reference
 from ...module_utils.topology import display_only
 from ..settings import Settings, squeeze
 
+_LIMIT = "rig_power_limit"
 _LOWEST_CLOCK_MHZ = 210
 
 
@@ -41,22 +42,37 @@ _WORDS = {
 
 def limit_wishes(rig: Rig, settings: Settings) -> dict[str, Wish]:
     """By address, for every card."""
-    typed = _by_card(rig, settings, "rig_power_limit")
-    return {gpu.address: _wish(typed.get(gpu.address, "auto")) for gpu in rig.gpus}
+    typed, otherwise = _by_card(rig, settings, _LIMIT), "keep" if keeps_every_card(settings) else "auto"
+    return {gpu.address: _wish(typed.get(gpu.address, otherwise)) for gpu in rig.gpus}
+
+
+def limits_every_card(settings: Settings) -> bool:
+    """Whether no entry asks for a card to be left alone or at its default, whatever cards the rig may get."""
+    return all(_wish(value).kind not in (Kind.KEEP, Kind.STOCK) for value in _entries(settings, _LIMIT).values())
+
+
+def keeps_every_card(settings: Settings) -> bool:
+    entries = _entries(settings, _LIMIT)
+    covers_all = any(_rank(key, _LIMIT) == 0 for key in entries)
+    return covers_all and all(_wish(value).kind is Kind.KEEP for value in entries.values())
 
 
 def clock_wishes(rig: Rig, settings: Settings) -> dict[str, tuple[int, ...]]:
     return {address: _clocks(value) for address, value in _by_card(rig, settings, "rig_power_clocks").items()}
 
 
-def _by_card(rig: Rig, settings: Settings, name: str) -> dict[str, Any]:
-    """A card's own entry wins over its model's, and that over `default`, which spares a display card."""
+def _entries(settings: Settings, name: str) -> dict[str, Any]:
     value = settings.raw(name)
     is_map = isinstance(value, Mapping) or str(value).startswith("{")
-    entries = settings.mapping(name) if is_map else {"default": value}
+    return settings.mapping(name) if is_map else {"default": value}
+
+
+def _by_card(rig: Rig, settings: Settings, name: str) -> dict[str, Any]:
+    """A card's own entry wins over its model's, and that over `default`, which spares a display card."""
+    entries = _entries(settings, name)
     chosen = {}
     for rank, key in sorted((_rank(key, name), key) for key in entries):
-        (_wish if name == "rig_power_limit" else _clocks)(entries[key])  # wrong is wrong, also for an absent card
+        (_wish if name == _LIMIT else _clocks)(entries[key])  # wrong is wrong, also for an absent card
         chosen.update({gpu.address: entries[key] for gpu in _cards(rig, key, rank, name)})
     return chosen
 

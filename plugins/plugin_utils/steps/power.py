@@ -14,7 +14,7 @@ from ...module_utils.power.status import off_limit
 from ...module_utils.rig import Gpu
 from ..context import Context
 from ..power.targets import target_watts
-from ..power.wishes import clock_wishes, limit_wishes
+from ..power.wishes import Kind, clock_wishes, keeps_every_card, limit_wishes, limits_every_card
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,15 @@ class PowerDecision:
     drifted: tuple[Limit, ...]  # the cards to set now
     unlock: tuple[str, ...]
     own_daemon: bool  # gpurig supplies the unit for the persistence daemon
+    spares_cards: bool  # some card is to be left as it is, so the daemon must not take them all
     summary: tuple[str, ...]
     findings: tuple[Finding, ...]
 
 
 def decide(context: Context) -> PowerDecision:
     rig, seen = context.rig, context.look("power", PowerLook)
-    watts = target_watts(rig, context.gpus, limit_wishes(rig, context.settings), seen.held)
+    wishes = limit_wishes(rig, context.settings)
+    watts = target_watts(rig, context.gpus, wishes, seen.held)
     clocks = clock_wishes(rig, context.settings)
     ready = [gpu for gpu in context.gpus if gpu.power.min_watts and not context.blockers(Step.POWER, gpu.address)]
     wanted = {gpu.uuid: Limit(gpu.uuid or "", watts.get(gpu.address), clocks.get(gpu.address, ())) for gpu in ready}
@@ -38,31 +40,35 @@ def decide(context: Context) -> PowerDecision:
         from ..tune.power import as_tuned  # most runs need not compile it
 
         wanted |= as_tuned(context, watts, wanted)
-    # A card that is away or cannot be asked keeps its limit for the day it comes back.
-    answering = {gpu.uuid for gpu in rig.gpus if gpu in ready or (gpu not in context.gpus and gpu.usable)}
-    kept = [limit for limit in seen.held.limits if limit.uuid not in answering]
-    held = Held(tuple(sorted([*kept, *filter(_holds_something, wanted.values())], key=lambda limit: limit.uuid)))
+    # A card that is away, cannot be asked or is not among rig_gpus keeps its limit. Only `keep` lets go of it.
+    spared = [gpu for gpu in rig.gpus if wishes[gpu.address].kind is Kind.KEEP]
+    settled = {gpu.uuid for gpu in (*ready, *spared)}
+    keeps_all = keeps_every_card(context.settings)
+    kept = [limit for limit in seen.held.limits if limit.uuid not in settled and not keeps_all]
+    held = Held(
+        tuple(sorted([*kept, *(each for each in wanted.values() if each.holds_something)], key=lambda each: each.uuid)),
+        dict(sorted({**seen.held.cards, **{gpu.uuid: gpu.model for gpu in rig.gpus if gpu.uuid}}.items())),
+        limits_every_card(context.settings),
+    )
     relocked = {uuid for uuid, limit in wanted.items() if limit.clocks_mhz != (seen.held.of(uuid) or _FREE).clocks_mhz}
     forgetful = [gpu for gpu in ready if held.of(gpu.uuid) and gpu.power.persistence is False]
     to_set = relocked | {gpu.uuid for gpu in (*off_limit(rig, held), *forgetful)}
     return PowerDecision(
         record=store.encode(held),
         owner=store.encode(context.settings.owner_says()),
-        drifted=tuple(limit for uuid, limit in wanted.items() if uuid in to_set),
+        drifted=tuple(limit for limit in (*wanted.values(), *kept) if limit.uuid in to_set),
         unlock=tuple(limit.uuid for uuid, limit in wanted.items() if uuid in relocked and not limit.clocks_mhz),
         own_daemon=seen.has_daemon
         and bool(rig.driver.version and not rig.driver.nvml_error)
-        and not seen.daemon_has_unit,
+        and not seen.daemon_has_unit
+        and bool(held.limits or len(spared) < len(rig.gpus)),
+        spares_cards=bool(spared),
         summary=(f"Power: {_changes(ready, held) or 'no card can be set yet'}.",),
         findings=tuple(power_limit_rival(seen)) if held.limits else (),
     )
 
 
 _FREE = Limit("")
-
-
-def _holds_something(limit: Limit) -> bool:
-    return bool(limit.watts or limit.clocks_mhz)
 
 
 def _changes(gpus: Sequence[Gpu], held: Held) -> str:

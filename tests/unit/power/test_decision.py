@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
-from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
+from ansible_collections.gpurig.llm.plugins.module_utils.plain import from_plain, to_plain
+from ansible_collections.gpurig.llm.plugins.module_utils.power import status as power_status
 from ansible_collections.gpurig.llm.plugins.module_utils.power.look import PowerLook, look
+from ansible_collections.gpurig.llm.plugins.module_utils.power.new_cards import limits_for_new_cards
 from ansible_collections.gpurig.llm.plugins.module_utils.power.record import Held, Limit
-from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Host, Power, Rig
+from ansible_collections.gpurig.llm.plugins.module_utils.rig import Driver, Gpu, Host, Power, Rig
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.power import decide
@@ -143,3 +145,49 @@ def test_another_tool_that_sets_limits_is_noticed(tmp_path, unit, text, lact, ri
     seen = look(Rig(), tmp_path)
     found = decide(Context(Rig(gpus=(card(0),)), looks={"power": to_plain(seen)})).findings
     assert (seen.rivals, len(found)) == (rivals, len(rivals))
+
+
+def test_a_card_that_is_no_longer_selected_stays_held_until_it_is_set_to_keep():
+    held = (Limit(uuid(0), 275), Limit(uuid(1), 230))
+    assert watts(card(0), card(1), held=held, rig_gpus="0") == [275, 230]
+    assert held[1] in decision(card(0), card(1), held=held, rig_gpus="0").drifted
+    assert watts(card(0), card(1), held=held, rig_gpus="0", rig_power_limit={"1": "keep"}) == [275, None]
+
+
+def with_daemon(*gpus, held=(), **settings):
+    looks = {"power": to_plain(PowerLook(Held(held), has_daemon=True))}
+    return decide(Context(Rig(gpus=gpus, driver=Driver("615.71.09")), settings=Settings(settings), looks=looks))
+
+
+def test_keep_sets_nothing_on_any_card_and_starts_no_daemon():
+    away = Limit("GPU-away", 250)
+    kept = with_daemon(card(0), card(1, "3060"), held=(away, Limit(uuid(0), 275)), rig_power_limit="keep")
+    record = json.loads(kept.record)
+    assert (kept.drifted, kept.own_daemon, record["limits"], record["limits_new_cards"]) == ((), False, [], False)
+    assert with_daemon(card(0)).own_daemon
+
+
+def test_keep_for_one_card_keeps_the_daemon_from_taking_it():
+    mixed = with_daemon(card(0), card(1), rig_power_limit={"1": "keep"})
+    assert (mixed.own_daemon, mixed.spares_cards, mixed.drifted) == (True, True, (Limit(uuid(0), 275),))
+
+
+@pytest.mark.parametrize(
+    ("typed", "new", "meant"),
+    [
+        (220, card(5), [220]),
+        (220, card(5, now=200), [200]),
+        (220, card(5, "4090"), [300]),
+        (220, card(5, "3060"), []),
+        ({"3090": 220, "4090": "keep"}, card(5, "4090"), []),
+        ("stock", card(5), []),
+    ],
+)
+def test_a_card_that_is_swapped_in_gets_a_limit_at_boot_and_status_asks_for_a_run(monkeypatch, typed, new, meant):
+    held = from_plain(Held, json.loads(decision(card(0), card(1), rig_power_limit=typed).record))
+    rig = Rig(gpus=(card(0, now=held.limits[0].watts), new))
+    assert [limit.watts for limit in limits_for_new_cards(rig, held)] == meant
+    monkeypatch.setattr(power_status, "load_held", lambda: held)
+    (line,) = power_status.status(rig)
+    assert not line.ok
+    assert "is new" in line.text
