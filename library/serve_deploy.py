@@ -49,6 +49,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import store
+from ..module_utils.models import edits
 from ..module_utils.module import run_module, unpack
 from ..module_utils.plain import from_plain
 from ..module_utils.serve.deploy import deploy, has_drifted
@@ -77,6 +78,9 @@ def serve(module: AnsibleModule) -> dict[str, Any]:
     fallbacks = from_plain(Fallbacks, json.loads(unpack(packed))) if packed else None
     outcome = deploy(wanted, module.params["start_timeout"], fallbacks)
     told = describe(outcome.deployment, outcome.answers, module.params["url"])
+    told["summary"] += edits.notes(
+        source.path for server in wanted.servers for source in server.sources if source.sha256
+    )
     return {"changed": outcome.changed, **diff(outcome.deployment), **told}
 
 

@@ -42,11 +42,13 @@ progress:
   returned: success
 """
 
+import os
 from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils.module import run_module
+from ..module_utils.network import proxy_among
 from ..module_utils.plain import from_plain
 from ..module_utils.serve import fetch
 
@@ -58,7 +60,8 @@ ARGUMENTS = {
 
 
 def download(module: AnsibleModule) -> dict[str, Any]:
-    job = from_plain(fetch.Job, {**module.params, "token": module.params["token"].strip()})
+    given = {"token": module.params["token"].strip(), "proxy": proxy_among(os.environ)}
+    job = from_plain(fetch.Job, {**module.params, **given})
     done = all(item.done for item in job.downloads)
     result: dict[str, Any] = {"changed": not done, "done": True}
     if module.check_mode:

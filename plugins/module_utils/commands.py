@@ -51,7 +51,10 @@ def run(
     *argv: str | Path, env: Mapping[str, str] | None = None, cwd: Path | None = None, timeout_s: float | None = None
 ) -> str:
     """Run a program that must succeed, and return what it printed."""
-    done = attempt(*argv, env=env, cwd=cwd, timeout_s=timeout_s)
+    return checked(attempt(*argv, env=env, cwd=cwd, timeout_s=timeout_s))
+
+
+def checked(done: subprocess.CompletedProcess[str]) -> str:
     if done.returncode:
         last_lines = "\n".join((done.stdout + done.stderr).strip().splitlines()[-15:])
         raise RigError(f"`{shlex.join(done.args)}` failed with status {done.returncode}:\n{last_lines}")

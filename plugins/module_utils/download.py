@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 import base64
+import errno
 import fcntl
 import hashlib
 import http.client
 import netrc
 import os
+import re
 import shutil
-import time
+import socket
+import ssl
 import urllib.error
 import urllib.request
 from collections.abc import Callable, Mapping
@@ -19,12 +22,13 @@ from urllib.parse import urlsplit
 
 from . import store
 from .errors import RigError
+from .network import PATIENCE_S, Patience
 
 _CHUNK_BYTES = 1 << 20
 _SPARE_BYTES = 256 << 20  # a full root disk breaks more than this download
-_TRIES_WITHOUT_PROGRESS = 3
+_OF_THE_DISK = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EIO, errno.EFBIG)
 
-Progress = Callable[[int, int], None]
+Waiting = Callable[[str], None]
 
 
 def mirrored(url: str, mirrors: Mapping[str, str]) -> str:
@@ -90,11 +94,11 @@ def download(
     sha256: str | None,
     *,
     headers: Mapping[str, str] | None = None,
-    progress: Progress | None = None,
+    waiting: Waiting = lambda _cause: None,
 ) -> bool:
     """Fetch the URL unless the target already has that checksum. Says whether it fetched.
 
-    `progress` gets the bytes done and the total (0 if the server gives none).
+    A rate limit or an outage is waited out, and `waiting` is told its cause before each pause.
     """
     partial = target.with_name(f"{target.name}.part")
     store.announce(target)
@@ -105,7 +109,7 @@ def download(
             partial.unlink(missing_ok=True)
             return False
         try:
-            found = _complete(stream, url, partial, sha256, headers or {}, progress)
+            found = _complete(stream, url, partial, sha256, headers or {}, waiting)
         except RigError:
             if not partial.stat().st_size:
                 partial.unlink()
@@ -119,36 +123,61 @@ def download(
 
 
 def _complete(
-    stream: IO[bytes], url: str, part: Path, sha256: str | None, headers: Mapping[str, str], progress: Progress | None
+    stream: IO[bytes], url: str, part: Path, sha256: str | None, headers: Mapping[str, str], waiting: Waiting
 ) -> str | None:
     """Returns the checksum, if one is expected."""
     if sha256 is None:
         stream.truncate(0)  # a power cut can leave rubbish at the end, and nothing would show it
     resumed = part.stat().st_size > 0
-    _fill(stream, url, part, headers, progress)
+    _fill(stream, url, part, headers, waiting)
     os.fsync(stream.fileno())
     found = sha256_of(part) if sha256 else None
     if sha256 and resumed and found != sha256.lower():
         stream.truncate(0)
-        return _complete(stream, url, part, sha256, headers, progress)
+        return _complete(stream, url, part, sha256, headers, waiting)
     return found
 
 
-def _fill(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, str], progress: Progress | None) -> None:
-    furthest = tries = 0
+def _fill(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, str], waiting: Waiting) -> None:
+    patience, furthest = Patience(), 0
     while True:
         try:
-            return _append(stream, url, partial, headers, progress)
-        except (urllib.error.URLError, http.client.HTTPException, OSError) as error:
-            refused = isinstance(error, urllib.error.HTTPError) and error.code < 500 and error.code != 429
-            size = partial.stat().st_size
-            tries, furthest = (0, size) if size > furthest else (tries + 1, furthest)
-            if refused or tries == _TRIES_WITHOUT_PROGRESS:
+            return _append(stream, url, partial, headers)
+        except (http.client.HTTPException, OSError) as error:
+            if (size := partial.stat().st_size) > furthest:
+                furthest = size
+                patience.renew()
+            if not _may_pass(error, has_answered=furthest > 0):
                 raise RigError(f"Could not download {_public(url)}: {error}") from error
-            time.sleep(tries)
+            waiting(str(error))
+            if not patience.waited(asked_pause_s(error)):
+                raise RigError(
+                    f"Could not download {_public(url)}, and nothing has arrived for {PATIENCE_S // 60} minutes: "
+                    f"{error}. The next run resumes it."
+                ) from error
 
 
-def _append(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, str], progress: Progress | None) -> None:
+def _may_pass(error: Exception, *, has_answered: bool) -> bool:
+    if isinstance(error, urllib.error.HTTPError):
+        return error.code >= 500 or error.code in (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS)
+    cause = error.reason if isinstance(error, urllib.error.URLError) else error
+    # A wrong name, certificate or proxy login does not mend itself. But a router without a line fakes them.
+    unknown_name = isinstance(cause, socket.gaierror) and cause.errno == socket.EAI_NONAME
+    if unknown_name or isinstance(cause, (ssl.SSLCertVerificationError, str)) or "failed: 40" in str(cause):
+        return has_answered
+    return not isinstance(cause, http.client.InvalidURL) and getattr(cause, "errno", None) not in _OF_THE_DISK
+
+
+def asked_pause_s(error: Exception) -> int:
+    """In Retry-After, or as the Hub says it: `RateLimit: "resolvers";r=0;t=123`."""
+    if not isinstance(error, urllib.error.HTTPError):
+        return 0
+    seconds = re.fullmatch(r"(\d+)", error.headers.get("Retry-After", ""))
+    seconds = seconds or re.search(r"\br=0;\s*t=(\d+)", error.headers.get("RateLimit", ""))
+    return int(seconds[1]) if seconds else 0
+
+
+def _append(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, str]) -> None:
     done = partial.stat().st_size
     try:
         response = open_url(url, {**headers, "Range": f"bytes={done}-"} if done else headers)
@@ -165,8 +194,6 @@ def _append(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, st
         while chunk := response.read(_CHUNK_BYTES):
             done += stream.write(chunk)
             stream.flush()
-            if progress:
-                progress(done, total)
     if done < total:
         raise ConnectionError("the connection closed early")
 

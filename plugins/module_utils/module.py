@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import json
 import sys
 import zlib
 from collections.abc import Callable
@@ -13,21 +14,29 @@ from ansible.module_utils.basic import AnsibleModule
 
 from .errors import RigError
 from .managed import made
+from .network import use_proxy
 from .plain import to_plain
 from .turns import take_turn
+
+_FROM_THE_ACTION = {
+    "turn": {"type": "dict"},  # take_turn's arguments
+    "proxy": {"type": "str", "no_log": True},  # packed, or Ansible would blank out its words in every result
+}
 
 
 def run_module(
     argument_spec: dict[str, Any], body: Callable[[AnsibleModule], dict[str, Any]], *, nvml: bool = False
 ) -> None:
     """Arguments in, one call, result out. The result may hold dataclasses."""
-    argument_spec = {**argument_spec, "turn": {"type": "dict"}}  # from the action: take_turn's arguments
+    argument_spec = {**argument_spec, **_FROM_THE_ACTION}
     if nvml:
         argument_spec = {**argument_spec, "pynvml": {"type": "str", "no_log": True}}  # too long for a log
     module = AnsibleModule(argument_spec=argument_spec, supports_check_mode=True)
     if nvml and module.params["pynvml"]:
         _provide_pynvml(module.params["pynvml"])
     made.begin()
+    proxy = module.params.pop("proxy")
+    use_proxy(json.loads(unpack(proxy)) if proxy else {})
     turn = module.params.pop("turn")
 
     def work() -> dict[str, Any]:

@@ -10,9 +10,10 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from . import paths
-from .commands import attempt, run
+from .commands import attempt, checked, run
 from .managed import made, packages
 from .managed.inventory import UV_CACHE_HOLDS, UV_PYTHON_HOLDS
+from .network import attempt_patiently
 from .seal import is_broken, is_intact, seal
 from .store import write_atomically
 
@@ -52,10 +53,11 @@ def ensure_environment(
         return False
     discard(path)
     settings = {**uv_settings(index), **(env or {})}
-    run(uv(index), "venv", "--python", python or sys.executable, path, env=settings)
+    checked(attempt_patiently(uv(index), "venv", "--python", python or sys.executable, path, env=settings))
     with tempfile.NamedTemporaryFile("w", suffix=".txt") as listing:
         print(*requirements, sep="\n", file=listing, flush=True)
-        run(uv(index), "pip", "install", "--python", path / "bin/python", "-r", listing.name, *options, env=settings)
+        uv_install = (uv(index), "pip", "install", "--python", path / "bin/python")
+        checked(attempt_patiently(*uv_install, "-r", listing.name, *options, env=settings))
     write_atomically(path / _RECEIPT, json.dumps(list(requirements)).encode())
     run("sync", "--file-system", path)
     seal(path)
@@ -98,7 +100,8 @@ def uv(index: str | None = None) -> Path:
         # The checksum vouches for the file, so a plain HTTP mirror will do.
         source = {"PIP_INDEX_URL": index, "PIP_TRUSTED_HOST": urlsplit(index).netloc} if index else {}
         pip_install = (sys.executable, "-m", "pip", "install", "--no-cache-dir", "--disable-pip-version-check")
-        run(*pip_install, "--only-binary=:all:", "--target", _UV_HOME, "-r", listing.name, env=source)
+        wanted = ("--only-binary=:all:", "--target", _UV_HOME, "-r", listing.name)
+        checked(attempt_patiently(*pip_install, *wanted, env=source))
     run("sync", "--file-system", _UV_HOME)
     seal(_UV_HOME)
     return program

@@ -24,13 +24,13 @@ CHANGES = {
 }
 
 # Found by name and by the installer's log, not by asking the product. A garbled module cannot be told from another
-# driver's, so a copy of it is kept under displaced/.
+# driver's, so a copy of it is kept under displaced/. A garbled model is kept beside the sound one.
 _FILES = r"""
 {
     find /etc/gpurig /opt/gpurig /var/lib/gpurig /usr/src/gpurig* /usr/lib/modules/*/updates -not -type d
     find /etc /usr/local -path '*gpurig*' -not -type d
     sed -n 's/^[01]: //p' /var/lib/nvidia/log
-} | grep -v -e __pycache__ -e /driver/displaced/ | sort -u | tr '\n' '\0' >/run/faults-files
+} | grep -v -e __pycache__ -e /driver/displaced/ -e '/models/.*\.changed' | sort -u | tr '\n' '\0' >/run/faults-files
 xargs -0 stat --format='%A %U %n' </run/faults-files
 echo
 xargs -0 cksum </run/faults-files

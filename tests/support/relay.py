@@ -1,6 +1,7 @@
 """Runs on a lab rig, as a bad line to its mirror: `relay.py EACH_BYTES ALL_BYTES`.
 
-It drops each connection after the first number of bytes, and every one after the second. Requests go to /run/requests.
+It drops each connection after the first number of bytes, and refuses every one after the second. Requests go to
+/run/requests.
 """
 
 import os
@@ -13,6 +14,10 @@ import sys
 class Relay(socketserver.BaseRequestHandler):
     def handle(self):
         left = int(sys.argv[1])
+        if self.server.left <= 0:  # for good, since an outage would be waited out
+            self.request.recv(1 << 16)
+            self.request.sendall(b"HTTP/1.1 403 Forbidden\r\nContent-Length: 0\r\nConnection: close\r\n\r\n")
+            return
         with socket.create_connection(("127.0.0.1", 7080)) as mirror:
             while min(left, self.server.left) > 0:
                 source = select.select([self.request, mirror], [], [])[0][0]

@@ -15,8 +15,9 @@ from pathlib import Path
 from typing import IO, Any, Protocol
 from urllib.parse import quote
 
-from ..download import open_url
+from ..download import asked_pause_s, open_url
 from ..errors import RigError
+from ..network import Patience
 from ..paths import MODELS
 from . import limits
 from .model import ModelFile
@@ -129,7 +130,7 @@ class Repository:
         if self._token:
             headers["Authorization"] = f"Bearer {self._token}"
         try:
-            with open_url(self._endpoint + path, headers, timeout_s=30) as response:
+            with _past_rate_limit(self._endpoint + path, headers) as response:
                 yield response
         except urllib.error.HTTPError as error:
             raise RigError(self._refusal(error.code)) from None
@@ -147,6 +148,17 @@ class Repository:
             f"The Hub refused {self.label} ({status}). Check the spelling. "
             f"If it is gated or private, accept its terms on its page and {token}."
         )
+
+
+def _past_rate_limit(url: str, headers: dict[str, str]) -> Any:
+    """An outage is not waited for here: the run has only begun, and its owner is still looking."""
+    patience = Patience()
+    while True:
+        try:
+            return open_url(url, headers, timeout_s=30)
+        except urllib.error.HTTPError as error:
+            if error.code != http.HTTPStatus.TOO_MANY_REQUESTS or not patience.waited(asked_pause_s(error)):
+                raise
 
 
 def _stays_inside(name: str) -> bool:

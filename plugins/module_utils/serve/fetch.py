@@ -2,24 +2,28 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from .. import store
 from ..commands import attempt, run, unit_is_active
-from ..download import download, require_space
+from ..download import download, require_space, sha256_of
 from ..errors import RigError
+from ..models.edits import set_aside
+from ..network import use_proxy
 from ..paths import RUNTIME
 from ..seal import is_broken, is_intact, seal
 from .deployment import FOLDER
 
 UNIT = "gpurig-fetch.service"
-JOB_PATH = FOLDER / "downloads.json"  # only root reads it, and it goes when the job ends: it may hold the token
+JOB_PATH = FOLDER / "downloads.json"  # only root reads it, and it goes when the job ends: it may hold secrets
 ERROR_PATH = RUNTIME / "fetch-error"
+WAITING_PATH = RUNTIME / "fetch-waiting"  # why the download last had to pause
 _AT_ONCE = 4
 
 
@@ -51,6 +55,7 @@ class Download:
 class Job:
     downloads: tuple[Download, ...] = ()
     token: str = ""
+    proxy: dict[str, str] = field(default_factory=dict)  # the variables of the run that asked
 
 
 def start(job: Job) -> None:
@@ -84,12 +89,23 @@ def wait(downloads: Sequence[Download], seconds: float) -> bool:
 def progress(downloads: Sequence[Download]) -> str:
     here = sum(item.bytes_here for item in downloads)
     total = sum(max(item.size_bytes, item.bytes_here) for item in downloads)
-    return f"{here / 1e9:.2f} of {total / 1e9:.2f} GB, {sum(item.done for item in downloads)} of {len(downloads)} files"
+    files = f"{sum(item.done for item in downloads)} of {len(downloads)} files"
+    return f"{here / 1e9:.2f} of {total / 1e9:.2f} GB, {files}{_pause(downloads)}"
+
+
+def _pause(downloads: Sequence[Download]) -> str:
+    """Its cause, unless something has arrived since."""
+    with suppress(FileNotFoundError):
+        parts = (part for item in downloads if (part := Path(f"{item.path}.part")).exists())
+        if WAITING_PATH.stat().st_mtime >= max((part.stat().st_mtime for part in parts), default=math.inf):
+            return f", waiting to try again ({WAITING_PATH.read_text()})"
+    return ""
 
 
 def work() -> None:
     """What the unit runs. Only an interruption leaves the job to be taken up at the next boot."""
     job = store.load_or_empty(JOB_PATH, Job)
+    use_proxy(job.proxy)
     try:
         with ThreadPoolExecutor(_AT_ONCE) as pool:
             list(pool.map(lambda item: _fetch(item, job.token), job.downloads))
@@ -105,12 +121,22 @@ def _fetch(item: Download, token: str) -> None:
     if item.done:
         return
     path = Path(item.path)
-    if item.sha256 is None and path.exists() and (is_broken(path) or not item.has_its_size):
-        path.replace(f"{path}.changed")  # a small file, which the owner may have edited
+    if item.from_hub and path.exists() and _differs(item):
+        set_aside(path)
     headers = {"Authorization": f"Bearer {token}"} if token and item.from_hub else {}
-    download(item.url, path, item.sha256, headers=headers)
+    download(item.url, path, item.sha256, headers=headers, waiting=_note_pause)
     path.chmod(0o644)
     seal(path)
+
+
+def _differs(item: Download) -> bool:
+    path = Path(item.path)
+    return not item.has_its_size or (sha256_of(path) != item.sha256.lower() if item.sha256 else is_broken(path))
+
+
+def _note_pause(cause: str) -> None:
+    print(f"Waiting to try again: {cause}", flush=True)
+    store.write_atomically(WAITING_PATH, cause.encode(), 0o600)
 
 
 def _refused(error: Exception) -> bool:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 
 from ..commands import find_program
+from ..models.edits import edited_checksum
 from ..paths import MODELS
 from ..rig import Rig
 from ..seal import is_intact
@@ -18,6 +19,7 @@ from .out_of_memory import Reduction, reductions
 class ServeLook:
     installed: tuple[str, ...] = ()  # the folders that hold a whole backend
     model_bytes: dict[str, int] = field(default_factory=dict)  # by path, of those as they were downloaded
+    edited: dict[str, str] = field(default_factory=dict)  # the checksums of those that the owner has edited since
     ports: dict[str, tuple[int, ...]] = field(default_factory=dict)  # of the last good deployment, by model
     has_nginx: bool = False
     reductions: dict[str, Reduction] = field(default_factory=dict)  # by model
@@ -28,11 +30,11 @@ def look(_rig: Rig) -> ServeLook:
     for server in read(LAST_GOOD_PATH).servers:
         if server.instance.port:
             ports[server.model] = (*ports.get(server.model, ()), server.instance.port)
+    files = {path: is_intact(path) for path in MODELS.glob("*/*/*/**/*") if path.is_file()}
     return ServeLook(
         installed=tuple(str(folder) for folder in BACKENDS.glob("*") if is_sound(folder)),
-        model_bytes={
-            str(path): path.stat().st_size for path in MODELS.glob("*/*/*/**/*") if path.is_file() and is_intact(path)
-        },
+        model_bytes={str(path): path.stat().st_size for path, intact in files.items() if intact},
+        edited={str(path): found for path, intact in files.items() if not intact and (found := edited_checksum(path))},
         ports=ports,
         has_nginx=find_program("nginx") is not None and not gateway.HOLD_PATH.exists(),
         reductions=reductions(),
