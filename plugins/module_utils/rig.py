@@ -7,6 +7,7 @@ from enum import Enum
 
 from .cards import Architecture, Card, architecture_of, card_named, card_of
 from .proof.record import Proof
+from .serve.wrong_answers import WrongAnswer
 
 _LANE_GBPS = {1: 0.25, 2: 0.5, 3: 0.985, 4: 1.969, 5: 3.938, 6: 7.563}
 _CHIP_FAMILIES = {
@@ -209,6 +210,7 @@ class Rig:
     xids: tuple[Xid, ...] = ()
     iommu_faults: int | None = None  # in this boot's log
     proof: Proof | None = None  # the last one stored, current or not
+    wrong_answers: tuple[WrongAnswer, ...] = ()  # of the servers that it has now
     unknown: tuple[str, ...] = ()  # what could not be read, and why
 
     def gpu(self, address: str) -> Gpu:

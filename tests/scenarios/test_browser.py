@@ -47,14 +47,14 @@ def visit(folder, site, gateway_port):
 
 
 def test_a_foreign_page_can_neither_read_an_answer_nor_make_the_model_work(tmp_path):
-    with gateways(tmp_path) as lab:
+    with gateways() as lab:
         got = visit(tmp_path, "stranger.test", lab.gateway())
     assert got == {"plain": "blocked", "sdk": "blocked", "by_its_own_name": "blocked"}
     assert lab.seen == []
 
 
 def test_a_listed_page_is_served_with_the_key(tmp_path):
-    with gateways(tmp_path) as lab:
+    with gateways() as lab:
         got = visit(tmp_path, "chat.test", lab.gateway(origins="chat.test:*", key=KEY))
     assert got["sdk"] == "Paris"
     assert [body for *_, body in lab.seen] == [b'{"prompt":"sdk"}']

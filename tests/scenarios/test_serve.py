@@ -112,7 +112,7 @@ def test_the_openai_client_is_served_by_two_replicas_and_survives_losing_one(rig
 
 def test_only_the_gateway_faces_the_network_and_nginxs_own_site_is_off(rig):
     listeners = rig.run("ss -Hltn | awk '{print $4}'").split()
-    assert {address.rpartition(":")[0] for address in listeners if ":180" in address} <= {"127.0.0.1"}
+    assert not [address for address in listeners if ":180" in address]
     assert not [address for address in listeners if address.endswith(":80")]
     assert not rig.host.service("nginx").is_enabled
 

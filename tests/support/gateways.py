@@ -3,21 +3,24 @@
 import getpass
 import grp
 import http.client
+import itertools
 import json
 import os
 import socket
 import subprocess
+import tempfile
 import threading
 import time
 from contextlib import ExitStack, closing, contextmanager, suppress
 from dataclasses import replace
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from http.server import BaseHTTPRequestHandler
 from pathlib import Path
+from socketserver import ThreadingUnixStreamServer
 
 import jinja2
 from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Host, Rig
-from ansible_collections.gpurig.llm.plugins.module_utils.serve import own_names
+from ansible_collections.gpurig.llm.plugins.module_utils.serve import own_names, sockets
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.gateway import Gateway, literal_pattern
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
@@ -60,18 +63,20 @@ class _Backend(BaseHTTPRequestHandler):
 class Gateways:
     def __init__(self, folder: Path, cleanup: ExitStack):
         self.folder, self.cleanup = folder, cleanup
+        self._ports = itertools.count(18000)
         self.seen = []  # by all the servers: name, method, headers and body
 
     def server(self, state="up"):
         """One that is `up`, `broken` or `stopped`. Returns its port."""
+        port = next(self._ports)
         if state == "stopped":
-            return free_port()
-        server = ThreadingHTTPServer(("127.0.0.1", 0), _Backend)
-        server.seen, server.name, server.broken = self.seen, server.server_port, state == "broken"
+            return port
+        server = ThreadingUnixStreamServer(str(self.folder / sockets.gateway_path(port).name), _Backend)
+        server.seen, server.name, server.broken = self.seen, port, state == "broken"
         threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
         self.cleanup.callback(server.server_close)
         self.cleanup.callback(server.shutdown)
-        return server.server_port
+        return port
 
     def gateway(self, *states, models=("m",), **settings):
         ports = {model: [self.server(state) for state in states or ["up"]] for model in models}
@@ -112,6 +117,7 @@ class Gateways:
             f"/run/gpurig-{step.name}": folder,
             f"/etc/gpurig/{step.name}": folder,
             "/etc/gpurig/fleet/resting": folder / "resting",
+            str(sockets.gateway_path(0).parent): self.folder,
             "/etc/gpurig": self.folder,
         }.items():
             text = text.replace(theirs, str(ours))
@@ -128,9 +134,9 @@ class Gateways:
 
 
 @contextmanager
-def gateways(folder):
-    with ExitStack() as cleanup:
-        yield Gateways(folder, cleanup)
+def gateways():
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:  # a socket's path must be short
+        yield Gateways(Path(folder), cleanup)
 
 
 def send(port, prompt="hello", method="POST", path="/v1/chat/completions", model="m", **headers):

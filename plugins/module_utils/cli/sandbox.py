@@ -1,20 +1,26 @@
-"""Show a server its model's files (gpurig-sandbox@.service runs this)."""
+"""Show a server its model's files, or close its port to others (gpurig-sandbox@.service runs this)."""
 
 from __future__ import annotations
 
 import argparse
+import pwd
 
-from ..serve import sandbox
+from ..managed import accounts
+from ..serve import firewall, sandbox
 from ..serve.deployment import server_named
 
 
 def main(argv: list[str]) -> int:
     parser = argparse.ArgumentParser(prog="gpurig sandbox", description=__doc__)
-    parser.add_argument("action", choices=("build", "remove"))
+    parser.add_argument("action", choices=("build", "guard", "remove"))
     parser.add_argument("name")
     options = parser.parse_args(argv)
     if options.action == "build":
         sandbox.build(server_named(options.name))
+    elif options.action == "guard":
+        server = server_named(options.name)
+        if server.instance.port:
+            firewall.guard(server.instance.port, pwd.getpwnam(accounts.for_servers()).pw_uid)
     else:
         sandbox.remove(options.name)
     return 0

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..commands import run
-from ..serve import out_of_memory, rungs, units
+from ..serve import out_of_memory, rungs, units, wrong_answers
 from ..serve.deployment import DEPLOYMENT_PATH, read
 
 
@@ -25,5 +25,6 @@ def main(argv: list[str]) -> int:
     else:
         rungs.ask_for_retry()
         out_of_memory.remember({})
+        wrong_answers.forget_mended()
         print("The next site.yml tries P2P and the planned size again, and keeps them only if the answers are right.")
     return 0

@@ -14,6 +14,7 @@ from ..errors import RigError
 from ..plain import from_plain
 from ..proof.record import PROOF_PATH, Proof
 from ..rig import Driver, Gpu, Process, Rig
+from ..serve import wrong_answers
 from .driver import as_lost, parse_driver, with_information
 from .files import names_in, read_text
 from .host import read_host
@@ -46,6 +47,7 @@ def observe(root: Path = Path("/"), patience_s: float = PATIENCE_S) -> Rig:
         cards[address] = as_lost(Gpu(address, kernel_driver="nvidia"), None if "uuid" in answers[address] else gone)
     gpus = tuple(_complete(cards[address], answers, log or KernelLog(), root) for address in sorted(cards))
     proof, proof_trouble = _stored_proof(root)
+    wrong, serving_trouble = _wrong_answers(root)
     return Rig(
         host=host,
         driver=_driver(replace(driver, version=version), answers[SYSTEM], root),
@@ -53,7 +55,8 @@ def observe(root: Path = Path("/"), patience_s: float = PATIENCE_S) -> Rig:
         xids=log.xids if log else (),
         iommu_faults=log.iommu_faults if log else None,
         proof=proof,
-        unknown=(*_unknown(gpus, answers, log), *proof_trouble),
+        wrong_answers=wrong,
+        unknown=(*_unknown(gpus, answers, log), *proof_trouble, *serving_trouble),
     )
 
 
@@ -105,6 +108,13 @@ def _stored_proof(root: Path) -> tuple[Proof | None, tuple[str, ...]]:
         return store.load(root / PROOF_PATH.relative_to("/"), Proof), ()
     except (RigError, OSError) as error:
         return None, (f"The stored P2P proof: {error}",)
+
+
+def _wrong_answers(root: Path) -> tuple[tuple[wrong_answers.WrongAnswer, ...], tuple[str, ...]]:
+    try:
+        return tuple(wrong_answers.read(root).values()), ()
+    except (RigError, OSError) as error:
+        return (), (f"Whether a server gave a wrong answer: {error}",)
 
 
 def _unknown(gpus: tuple[Gpu, ...], answers: Answers, log: KernelLog | None) -> Iterator[str]:

@@ -53,6 +53,7 @@ CODES = (
     "secure_boot_key_missing",
     "server_reduced",
     "server_stepped_down",
+    "server_wrong_answer",
     "shared_uplink",
     "static_bar1_impossible",
     "throttling",

@@ -7,11 +7,12 @@ from dataclasses import replace
 
 from ..findings import Finding, Severity
 from ..rig import Rig
-from . import aperture, health, lineup, links, proof, routes, software, xids
+from . import aperture, health, lineup, links, proof, routes, serving, software, xids
 
 # Each is named for its code. Within a severity, findings keep this order.
 RULES: tuple[Callable[[Rig], Iterator[Finding]], ...] = (
     *health.RULES,
+    *serving.RULES,
     *links.RULES,
     *proof.RULES,
     *aperture.RULES,

@@ -13,6 +13,7 @@ from ..rig import Rig
 from .client import PATIENCE_S, RefusedError, request
 from .deployment import Server
 from .reply import Reply, has_word, nonsense_in
+from .sockets import address
 
 
 @dataclass(frozen=True)
@@ -37,7 +38,7 @@ _PARIS = "paris parigi parijs paryż paříž pariisi párizs париж παρ�
 _TOKYO = "tokyo tokio tóquio токио токіо τόκιο 东京 東京 도쿄 동경 طوكيو توکیو טוקיו टोक्यो โตเกียว"
 # One right answer is enough: a weak model may miss a question, a corrupted one misses all.
 _FOR_CHAT = (
-    Question("What are the capitals of France and Japan?", (_PARIS, _TOKYO)),
+    Question("Name the capitals of France and Japan.", (_PARIS, _TOKYO)),
     Question("Which two days of the week come after Monday?", ("tuesday", "wednesday")),
     Question("What is 6 times 7, and what is 9 times 9? Use digits.", ("42", "81")),  # alike in most languages
 )
@@ -53,7 +54,7 @@ _TOKENS_PER_SENTENCE = 9
 _CHAT_TOKENS = 64
 _BASE_TOKENS = 32
 _WORDY_TOKENS = 1024
-_THINKING_TOKENS = 8192
+_THINKING_TOKENS = 4096
 _SHARE_ON_CARDS = 0.85  # of the planned weights; some tensors, such as embeddings, stay in host memory
 
 
@@ -87,23 +88,27 @@ class _Exam:
         refusal = None
         for question in questions:
             try:
-                reply = replies[question] = self._reply(question, _CHAT_TOKENS if question.chat else _BASE_TOKENS)
+                reply = replies[question] = self._first_reply(question)
             except RefusedError as error:  # it may still take the other kind of request
                 refusal = error
                 continue
             if answer := _judge(question, reply):
                 return answer
-        for question, reply in replies.items():
-            if question.chat and reply.cut_off and not nonsense_in(reply.text):  # it may only need more room
-                replies[question] = self._reply(question, _THINKING_TOKENS if reply.thinks else _WORDY_TOKENS)
-                if answer := _judge(question, replies[question]):
-                    return answer
-                break
+        # Its thoughts may be unmarked, or it is merely wordy.
+        for question in [each for each in replies if _wants_room(each, replies[each]) and not replies[each].thinks][:1]:
+            replies[question] = self._reply(question, _WORDY_TOKENS)
+            if answer := _judge(question, replies[question]):
+                return answer
         if refusal and (not replies or questions[-1] not in replies):
             raise refusal
         text = next(iter(replies.values())).text
         shown = text if len(text) <= 100 else f"{text[:50]} ... {text[-50:]}"
         raise WrongAnswerError(f"a wrong answer to the {self.length} prompt: {shown!r}")
+
+    def _first_reply(self, question: Question) -> Reply:
+        reply = self._reply(question, _CHAT_TOKENS if question.chat else _BASE_TOKENS)
+        unsettled = reply.thinks and _wants_room(question, reply) and not _judge(question, reply)
+        return self._reply(question, _THINKING_TOKENS) if unsettled else reply
 
     def _reply(self, question: Question, tokens: int) -> Reply:
         prompt = self.preface + question.text
@@ -119,7 +124,7 @@ class _Exam:
 
     def _read(self, path: str, body: dict[str, Any]) -> Reply:
         reply = Reply()
-        with request(self.server.instance.port, path, body, self.timeout_s) as response:
+        with request(address(self.server), path, body, self.timeout_s) as response:
             for line in response:
                 if line.startswith(b"data:") and b"[DONE]" in line[:14]:
                     return reply
@@ -130,6 +135,10 @@ class _Exam:
         if not reply.finished:  # the server died, which says nothing about its answers
             raise RigError(f"its reply broke off after {reply.text[-50:]!r}")
         return reply
+
+
+def _wants_room(question: Question, reply: Reply) -> bool:
+    return question.chat and reply.cut_off and not nonsense_in(reply.text)
 
 
 def _judge(question: Question, reply: Reply) -> Answer | None:

@@ -1,11 +1,13 @@
-"""Requests to a server on loopback. No proxy setting applies to them."""
+"""Requests to a server, at a Unix socket or a loopback port. No proxy setting applies to them."""
 
 from __future__ import annotations
 
 import json
+import socket
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from http.client import HTTPConnection, HTTPException, HTTPResponse
+from pathlib import Path
 from typing import Any
 
 from ..errors import RigError
@@ -18,12 +20,29 @@ class RefusedError(RigError):
     """The server is up, and gave an error status."""
 
 
+class _UnixConnection(HTTPConnection):
+    def __init__(self, path: Path, timeout_s: float) -> None:
+        super().__init__("127.0.0.1", timeout=timeout_s)
+        self._path = path
+
+    def connect(self) -> None:
+        self.sock = socket.socket(socket.AF_UNIX)
+        self.sock.settimeout(self.timeout)
+        self.sock.connect(str(self._path))
+
+
+def _connection(address: Path | int, timeout_s: float) -> HTTPConnection:
+    if isinstance(address, Path):
+        return _UnixConnection(address, timeout_s)
+    return HTTPConnection("127.0.0.1", address, timeout=timeout_s)
+
+
 @contextmanager
 def request(
-    port: int, path: str, body: dict[str, Any] | None = None, timeout_s: float = PATIENCE_S
+    address: Path | int, path: str, body: dict[str, Any] | None = None, timeout_s: float = PATIENCE_S
 ) -> Iterator[HTTPResponse]:
     try:
-        with closing(HTTPConnection("127.0.0.1", port, timeout=timeout_s)) as connection:
+        with closing(_connection(address, timeout_s)) as connection:
             payload = json.dumps(body) if body else None
             connection.request("POST" if body else "GET", path, payload, {"Content-Type": "application/json"})
             with connection.getresponse() as response:
@@ -35,10 +54,10 @@ def request(
         raise RigError(f"{path} gave no usable reply: {error}") from error
 
 
-def models_at(port: int) -> list[str] | None:
+def models_at(address: Path | int) -> list[str] | None:
     """The models that a server offers, or None while it is not up."""
     try:
-        with request(port, "/v1/models", timeout_s=5) as response:
+        with request(address, "/v1/models", timeout_s=5) as response:
             return [model["id"] for model in json.load(response).get("data") or []]
     except RigError:
         return None

@@ -2,36 +2,22 @@
 
 from __future__ import annotations
 
-import fcntl
 import time
 from collections.abc import Container, Sequence
-from contextlib import suppress
-from dataclasses import dataclass, field
-from pathlib import Path
+from dataclasses import dataclass
 
 from .. import store
 from ..errors import RigError
-from ..observe.live import observe
-from . import out_of_memory, rungs, units
-from .answer import Answer, ask_long, ask_short, require_weights_on_cards
-from .deployment import DEPLOYMENT_PATH, FOLDER, LAST_GOOD_PATH, Deployment, Server, read
+from . import check, out_of_memory, rungs, units, wrong_answers
+from .answer import Answer, WrongAnswerError
+from .deployment import DEPLOYMENT_PATH, LAST_GOOD_PATH, Deployment, Server, read
 from .installed import remove_all_but
-from .launch import Rung
 from .out_of_memory import Fallbacks
 
-CHECKED_PATH = FOLDER / "checked.json"
-LOCK_PATH = Path("/run/gpurig-deploy.lock")
 _OUT_OF_MEMORY = (
     "\nIt ran out of GPU memory. `nvidia-smi` shows what else is using the cards. Free them, choose a smaller quant, "
     "or lower rig_serve_context and rig_serve_users if you have set them."
 )
-
-
-@dataclass(frozen=True)
-class Checked:
-    """The rung on which each server, by digest, last passed the whole check."""
-
-    rungs: dict[str, Rung] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -59,8 +45,7 @@ def has_drifted(wanted: Deployment) -> bool:
 
 
 def deploy(wanted: Deployment, timeout_s: float, fallbacks: Fallbacks | None = None) -> Outcome:
-    with LOCK_PATH.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # tuning holds it too, or each would take the other's restarts for failures
+    with check.locked():
         return _deploy(wanted, timeout_s, fallbacks or Fallbacks())
 
 
@@ -87,37 +72,28 @@ def _deploy(wanted: Deployment, timeout_s: float, fallbacks: Fallbacks) -> Outco
     return Outcome(changed=True, answers=answers, deployment=wanted)
 
 
-def _checked() -> dict[str, Rung]:
-    return store.load_or_empty(CHECKED_PATH, Checked).rungs
-
-
 def _needs_start(server: Server) -> bool:
     return rungs.needs_start(server, units.running_rung(server))
 
 
 def _is_unchecked(server: Server) -> bool:
-    return rungs.on_trial(server) or _checked().get(server.digest) != rungs.choose(server).rung
+    return rungs.on_trial(server) or check.checked_rung(server) != rungs.choose(server).rung
 
 
 def _quick_answers(deployment: Deployment, timeout_s: float) -> dict[str, Answer]:
     """From the servers that run as they should and still answer well."""
     answers = {}
     for server in deployment.servers:
-        if not _needs_start(server) and not _is_unchecked(server):
-            with suppress(RigError):
-                answers[server.name] = check_server(server, timeout_s, whole=False)
+        if _needs_start(server):
+            continue
+        rung = check.current_rung(server)
+        try:
+            answers[server.name] = check.admit(server, timeout_s)
+        except WrongAnswerError as cause:
+            check.step_down(server, rung, cause)
+        except RigError:
+            continue  # it is started again, and that check tells what is wrong
     return answers
-
-
-def check_server(server: Server, timeout_s: float, *, whole: bool) -> Answer:
-    units.wait_until_ready(server, timeout_s)
-    if not server.instance.port:  # the head's answer passes through these cards too
-        return Answer("", "")
-    answer = ask_short(server)
-    require_weights_on_cards(server, observe())
-    if whole:
-        ask_long(server)
-    return answer
 
 
 def _switch_to(
@@ -131,14 +107,10 @@ def _switch_to(
             rungs.begin_trial(server)
     units.keep_only(deployment.servers)
     store.save(DEPLOYMENT_PATH, deployment)
+    wrong_answers.keep_only([server.digest for server in deployment.servers])
     since = time.time()
     units.restart(others)
-    answers = {
-        **sound,
-        **{server.name: _settle(server, since, timeout_s, server.model in can_shrink) for server in others},
-    }
-    store.save(CHECKED_PATH, Checked({server.digest: rungs.choose(server).rung for server in deployment.servers}))
-    return answers
+    return sound | {server.name: _settle(server, since, timeout_s, server.model in can_shrink) for server in others}
 
 
 def _settle(server: Server, since: float, timeout_s: float, can_shrink: bool) -> Answer:
@@ -146,9 +118,8 @@ def _settle(server: Server, since: float, timeout_s: float, can_shrink: bool) ->
     while True:
         rung = rungs.choose(server).rung
         try:
-            answer = check_server(server, timeout_s, whole=True)
+            return check.admit(server, timeout_s, whole=True)
         except RigError as cause:
-            lower = rungs.below(server, rung)
             log = units.log_since(server, since)
             units.stop([server])
             short_of_memory = out_of_memory.shows_in(f"{cause}\n{log}")
@@ -156,18 +127,13 @@ def _settle(server: Server, since: float, timeout_s: float, can_shrink: bool) ->
                 if rungs.on_trial(server):
                     rungs.set_limit(server, None)  # the rig did not go down
                 raise OutOfMemoryError(server.model) from cause
-            if lower is None:
+            if not check.step_down(server, rung, cause):
                 rungs.set_limit(server, None)  # P2P was not the cause
                 lines = "".join(f"\n    {line}" for line in units.telling_lines(log))
                 failure = f"{server.backend} ({server.name}) failed: {cause}. From its log:{lines}"
                 raise RigError(failure + _OUT_OF_MEMORY * short_of_memory) from cause
-            rungs.set_limit(server, rungs.Limit(lower, f"stepped down from {rungs.DESCRIPTIONS[rung]} after {cause}"))
             since = time.time()
             units.restart([server])
-        else:
-            if rungs.on_trial(server) and units.running_rung(server) == Rung.FAST:
-                rungs.pass_trial(server)
-            return answer
 
 
 def _put_back(last_good: Deployment, failed: Deployment, timeout_s: float) -> str:

@@ -28,6 +28,13 @@ def all_reduce_of(server: Any) -> str:
     return " ".join((server.backend, *sorted(server.instance.gpus)))
 
 
+def weights_of(server: Any) -> str:
+    """What makes Ollama copy a model again."""
+    spelled = (", ".join(f"{name}={value!r}" for name, value in each.items()) for each in _named_fields(server.sources))
+    sources = ", ".join(f"Source({text})" for text in spelled) + "," * (len(server.sources) == 1)
+    return hashlib.sha256(f"({server.software!r}, {server.model!r}, ({sources}))".encode()).hexdigest()[:16]
+
+
 def _named_fields(value: Any) -> Any:
     if is_dataclass(value):
         return {name: _named_fields(getattr(value, name)) for name in RESTARTING_FIELDS[type(value).__name__]}

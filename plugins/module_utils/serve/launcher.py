@@ -11,7 +11,7 @@ from typing import NoReturn
 from .. import store
 from ..errors import RigError
 from ..fleet.ray import run_node
-from . import ollama
+from . import ollama, sockets
 from .deployment import Server
 from .installed import installed_in
 from .rungs import DESCRIPTIONS, choose
@@ -22,6 +22,8 @@ def launch(server: Server) -> NoReturn:
     choice = choose(server)
     recipe = server.instance.launches[choice.rung]
     print(f"Starting {server.backend} with {DESCRIPTIONS[choice.rung]}: {choice.reason}", flush=True)
+    if server.instance.port:
+        sockets.start_relay(server)
     store.save(started_path(server), Started(server.digest, choice.rung))
 
     software = installed_in(Path(server.software))
@@ -50,8 +52,8 @@ def _require_readable(server: Server) -> None:
     for source in server.sources:
         if not os.access(source.path, os.R_OK):
             raise RigError(
-                f"Error: the user gpurig cannot read {source.path!r}. If it exists, `chmod a+r` it and, "
-                "outside /home, /root, /media and /tmp, `chmod a+x` the folders above it."
+                f"Error: the user gpurig cannot read {source.path!r}. Is its disk mounted? If it exists, "
+                "`chmod a+r` it and, outside /home, /root, /media and /tmp, `chmod a+x` the folders above it."
             )
 
 

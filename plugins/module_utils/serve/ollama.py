@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import fcntl
-import hashlib
 import os
 import re
 import shutil
@@ -16,12 +15,13 @@ from ..download import require_space
 from ..errors import RigError
 from .client import models_at, request
 from .deployment import DEPLOYMENT_PATH, Server, read
+from .identity import weights_of
 
 _STORES = Path("/var/cache/gpurig-serve/ollama")  # replicas share a store, so there is one copy
 
 
 def _store_of(server: Server) -> Path:
-    return _STORES / hashlib.sha256(repr((server.software, server.model, server.sources)).encode()).hexdigest()[:16]
+    return _STORES / weights_of(server)
 
 
 def prepare_store(server: Server) -> dict[str, str]:

@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
+import os
+
 from .. import store
 from ..errors import RigError
 from ..rig import Rig
+from ..rules.words import count
 from ..status import StatusLine
+from . import sockets, units, wrong_answers
 from .answer import require_weights_on_cards
 from .client import models_at
 from .deployment import DEPLOYMENT_PATH, Server, read
 from .gateway import RECORD_PATH, Gateway
 from .gateway_check import status_of
 from .rungs import DESCRIPTIONS
-from .units import alive, running_rung
 
 
 def status(rig: Rig) -> list[StatusLine]:
@@ -23,18 +26,46 @@ def status(rig: Rig) -> list[StatusLine]:
 
 def _server_line(server: Server, rig: Rig) -> StatusLine:
     title = f"{server.name}: {server.model} on {server.backend}"
-    if server.unit not in alive():
-        return StatusLine("server", False, f"{title} is stopped (sudo gpurig serve start)")
+    if trouble := _trouble(server):
+        return StatusLine("server", False, f"{title} {trouble}")
     if server.instance.node and not server.instance.port:
         return StatusLine("server", True, f"{title} lends its cards to the head at {server.instance.node.head}")
-    if not models_at(server.instance.port):
-        return StatusLine("server", False, f"{title} is not ready (journalctl -u {server.unit})")
     try:
         require_weights_on_cards(server, rig)
     except RigError as error:
         return StatusLine("server", False, f"{title}: {error}")
-    rung = running_rung(server)
+    rung = units.running_rung(server)
     return StatusLine("server", True, f"{title}, {DESCRIPTIONS[rung] if rung else 'due for a restart'}")
+
+
+def _trouble(server: Server) -> str:
+    log = f"journalctl -u {server.unit}"
+    if not units.is_running(server):
+        return _why_not_running(server, log)
+    if not server.instance.port or _is_serving(server):
+        return ""
+    if restarts := int(units.shown(server.unit, "NRestarts")):
+        return f"is not ready, and has ended {count(restarts, 'time')} and been started again ({log})"
+    return f"is not ready, or has not given the known answer yet ({log})"
+
+
+def _why_not_running(server: Server, log: str) -> str:
+    crashed = units.shown(server.unit, "SubState").startswith("auto-restart")
+    if crashed or units.shown(server.sandbox_unit, "ActiveState") == "failed":
+        told = units.last_log(server) if os.geteuid() == 0 else ""
+        cause = f": {units.telling_lines(told)[0]}" if told.strip() else ""
+        return f"{'keeps failing' if crashed else 'failed to start'} ({log}){cause}"
+    if units.shown(server.unit, "Job") or units.shown(server.unit, "ActiveState").endswith("activating"):
+        return "is being started or stopped"
+    wrong = wrong_answers.read().get(server.digest)
+    return f"is stopped{' for a wrong answer' if wrong and not wrong.passed_with else ''} (sudo gpurig serve start)"
+
+
+def _is_serving(server: Server) -> bool:
+    address = sockets.address(server)
+    if isinstance(address, int):
+        return bool(models_at(address))
+    return sockets.is_linked(server) and (os.geteuid() != 0 or bool(models_at(address)))  # only root may ask
 
 
 def _gateway_line(gateway: Gateway) -> StatusLine:

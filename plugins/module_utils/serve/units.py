@@ -18,8 +18,10 @@ from .client import models_at
 from .deployment import Server
 from .installed import RECORD_NAME
 from .launch import Rung
+from .sockets import address
 
 TEMPLATE_PATH = UNITS / "gpurig-serve@.service"
+CHECK_TEMPLATE_PATH = UNITS / "gpurig-check@.service"
 _WANTED = UNITS / "multi-user.target.wants"
 _TELLING = re.compile(r"error|\bfail|fatal|exception|out of memory|invalid|cannot|unable|denied|not supported", re.I)
 
@@ -36,15 +38,21 @@ def started_path(server: Server) -> Path:
     return server.working_folder / "started.json"
 
 
-def running_rung(server: Server) -> Rung | None:
-    """None unless the process is this very server, with its unit file, backend and model as they are now."""
-    path = started_path(server)
+def started_rung(server: Server) -> Rung | None:
+    """None unless the process is this very server."""
     try:
-        started = store.load(path, Started)
-        current = started and started.digest == server.digest and path.stat().st_mtime >= _last_change(server)
+        started = store.load(started_path(server), Started)
     except (OSError, RigError):
         return None
-    return started.rung if started and current else None
+    return started.rung if started and started.digest == server.digest else None
+
+
+def running_rung(server: Server) -> Rung | None:
+    """None also unless its unit file, backend and model are as they were when it started."""
+    try:
+        return started_rung(server) if started_path(server).stat().st_mtime >= _last_change(server) else None
+    except OSError:
+        return None
 
 
 def _last_change(server: Server) -> float:
@@ -82,9 +90,28 @@ def restart(servers: Sequence[Server]) -> None:
     """All stop before any starts, since one may need the memory of another."""
     stop(servers)
     for server in servers:
-        require_free_port(server.instance.port, "127.0.0.1", f"Server {server.name}")
+        if shown(server.unit, "PrivateNetwork") != "yes":
+            require_free_port(server.instance.port, "127.0.0.1", f"Server {server.name}")
     if servers:
         attempt("systemctl", "start", *(server.unit for server in servers))  # wait_until_ready tells what failed
+
+
+def ask_systemd_to(verb: str, server: Server) -> None:
+    """Without waiting, since the caller's own unit may be stopped with the server."""
+    run("systemctl", verb, "--no-block", server.unit)
+
+
+def shown(unit: str, name: str) -> str:
+    return run("systemctl", "show", "--value", f"--property={name}", unit).strip()
+
+
+def is_running(server: Server) -> bool:
+    return shown(server.unit, "SubState") == "running"
+
+
+def in_network_of(server: Server) -> tuple[str, ...]:
+    """The start of a command line that sees the server's port, which may be on a loopback of its own."""
+    return ("nsenter", f"--target={shown(server.unit, 'MainPID')}", "--net")
 
 
 def require_free_port(port: int, address: str, user: str) -> None:
@@ -95,14 +122,14 @@ def require_free_port(port: int, address: str, user: str) -> None:
 
 
 def is_ready(server: Server) -> bool:
-    return bool(models_at(server.instance.port) if server.instance.port else running_rung(server))
+    return bool(started_rung(server) and (not server.instance.port or models_at(address(server))))
 
 
 def wait_until_ready(server: Server, timeout_s: float) -> None:
     deadline = time.monotonic() + timeout_s
     pause_s = 0.1
     while not is_ready(server):
-        if run("systemctl", "show", "--value", "--property=SubState", server.unit).strip() != "running":
+        if not is_running(server):
             raise RigError("it ended while starting")
         if time.monotonic() > deadline:
             raise RigError(f"it was not ready within {timeout_s:.0f} s (rig_serve_start_timeout)")
@@ -114,6 +141,12 @@ def log_since(server: Server, moment: float) -> str:
     units = [f"--unit={server.unit}", f"--unit={server.sandbox_unit}"]
     attempt("journalctl", "--sync")
     return attempt("journalctl", *units, f"--since=@{moment:.3f}", "--output=cat", "--all", "--lines=5000").stdout
+
+
+def last_log(server: Server) -> str:
+    """Since its latest start, which begins with that of its sandbox."""
+    started_s = int(shown(server.sandbox_unit, "InactiveExitTimestampMonotonic")) / 1e6
+    return log_since(server, time.time() - time.monotonic() + started_s)
 
 
 def telling_lines(log: str) -> list[str]:

@@ -12,7 +12,7 @@ from ..power.hold import hold, read_back
 from ..power.record import Limit
 from ..serve import rungs, units
 from ..serve.answer import ask_short
-from ..serve.deploy import check_server
+from ..serve.check import check_server
 from ..serve.deployment import TRIAL_PATH, Deployment, Server, read
 from ..serve.launch import Rung
 from . import tool
@@ -65,7 +65,7 @@ class Bench:
                 raise RigError(f"{error}: {' | '.join(told[:3])}") from error
             if units.running_rung(server) != rung:  # the proof is looked at again at every start
                 raise RigError(f"it did not start with {rungs.DESCRIPTIONS[rung]}")
-            check_server(server, 0, whole=True)
+            check_server(server, whole=True)
 
     def _time(self, servers: Sequence[Server], deadline: float) -> Measurement:
         workload = self.job.workload

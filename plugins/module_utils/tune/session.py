@@ -6,7 +6,6 @@ never enabled, and trial limits are only set in the driver. So a power cut undoe
 
 from __future__ import annotations
 
-import fcntl
 import os
 import signal
 import threading
@@ -21,8 +20,7 @@ from ..errors import RigError
 from ..managed import accounts, made
 from ..power.hold import hold, read_back
 from ..power.record import Limit
-from ..serve import units
-from ..serve.deploy import LOCK_PATH, check_server
+from ..serve import check, units
 from ..serve.deployment import DEPLOYMENT_PATH, Server, read
 from . import tool
 from .bench import Bench, clear_away
@@ -46,8 +44,7 @@ def work() -> None:
     if job is None:
         raise RigError("There is nothing to tune. Run playbooks/tune.yml.")
     threading.Thread(target=_end_when_abandoned, daemon=True).start()
-    with LOCK_PATH.open("w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
+    with check.locked():
         search = Search(job, Bench(job).measure, _tell)
         try:
             _tune(job, search)
@@ -78,7 +75,7 @@ def _tune(job: Job, search: Search) -> None:
     store.save(RECORD_PATH, tuned)
     for server in earlier.servers:
         try:
-            check_server(server, job.start_timeout_s, whole=False)
+            check.admit(server, job.start_timeout_s)
         except RigError as error:
             raise RigError(f"The winner is recorded, but {server.name} failed when started again: {error}") from error
 

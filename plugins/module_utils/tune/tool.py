@@ -1,9 +1,10 @@
-"""The load tool, llama-benchy, run offline and unprivileged against servers on loopback."""
+"""The load tool, llama-benchy, run offline and unprivileged on each server's own loopback."""
 
 from __future__ import annotations
 
 import hashlib
 import json
+import pwd
 import shutil
 import subprocess
 import time
@@ -20,6 +21,7 @@ from ..errors import RigError
 from ..managed import accounts
 from ..paths import SOFTWARE
 from ..pyenv import ensure_environment
+from ..serve import units
 from ..serve.deployment import Server
 from ..store import write_atomically
 from .job import Workload
@@ -110,14 +112,13 @@ def _start(server: Server, users: int, workload: Workload, cleanup: ExitStack) -
         "emit-progress": _events_path(server),
     }
     switches = ("exact-tg", "no-adapt-prompt", "skip-coherence", "exit-on-first-fail")
-    account = accounts.for_servers()
+    account = pwd.getpwnam(accounts.for_servers())
+    beside_it = (*units.in_network_of(server), f"--setuid={account.pw_uid}", f"--setgid={account.pw_gid}")
+    arguments = (*(f"--{name}={value}" for name, value in options.items()), *(f"--{name}" for name in switches))
     tool = subprocess.Popen(
-        [*_PROGRAM, *(f"--{name}={value}" for name, value in options.items()), *(f"--{name}" for name in switches)],
+        [*beside_it, *_PROGRAM, *arguments],
         env={"HOME": str(_HOME), "HF_HUB_OFFLINE": "1", "OPENBLAS_NUM_THREADS": "1"},  # and no proxy
         cwd=_HOME,
-        user=account,
-        group=account,
-        extra_groups=[],
         stdin=subprocess.DEVNULL,
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,

@@ -28,7 +28,7 @@ METRICS = {
     "gpurig_p2p_pair": "1 for the verdict on each ordered pair.",
     "gpurig_server_running": "0 for a server that is stopped.",
     "gpurig_server_silent_seconds": "How long a running server has neither answered nor made progress.",
-    "gpurig_server_restarts_total": "Restarts for silence since boot.",
+    "gpurig_server_restarts_total": "Restarts for silence or a wrong answer since boot.",
 }
 
 

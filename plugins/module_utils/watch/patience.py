@@ -28,6 +28,7 @@ class History:
     progress: str = ""
     alive_s: float | None = None  # when this process last answered or made progress
     silent_s: float | None = None  # since when it has done neither
+    asked_s: float | None = None  # when this process was last asked the known answer
     restarts_s: tuple[float, ...] = ()
 
     def of_process(self, started_s: float) -> History:
@@ -38,6 +39,8 @@ class History:
         return self.alive_s is not None and activity.progress not in ("", self.progress)
 
     def worth_asking(self, activity: Activity, now_s: float, watch: Watch) -> bool:
+        if self.worked(activity):  # which says nothing of whether its answers are right
+            return self.asked_s is None or now_s - self.asked_s >= watch.patience_s
         if self.alive_s is None or self.silent_s is not None or activity.clients:
             return True
         return now_s - self.alive_s >= watch.patience_s * _IDLE_PATIENCES

@@ -12,6 +12,7 @@ from ...module_utils import store
 from ...module_utils.errors import RigError
 from ...module_utils.fleet import record as fleet
 from ...module_utils.serve import gateway as files
+from ...module_utils.serve import sockets, units
 from ...module_utils.serve.gateway import Gateway, literal_pattern
 from ...module_utils.serve.look import ServeLook
 from ..context import Context
@@ -35,7 +36,7 @@ _NAMED_ADDRESSES = {
 class Pool:
     """The replicas of one model."""
 
-    ports: tuple[int, ...]
+    addresses: tuple[str, ...]  # as nginx takes them
     pattern: str  # finds the model's name in a request's body
 
 
@@ -88,17 +89,24 @@ def _replica(context: Context, ports: dict[str, tuple[int, ...]]) -> GatewayStep
     if port in (context.settings.integer("rig_gateway_port"), *(each for pool in ports.values() for each in pool)):
         raise context.settings.refusal("rig_fleet_port", "a port that neither the gateway nor a server uses")
     way_in = Gateway(address, port, certificate=str(fleet.CERTIFICATE_PATH), private_key=str(fleet.PRIVATE_KEY_PATH))
-    return replace(_nginx(way_in, ports), name="replica")
+    return replace(_nginx(context, way_in, ports), name="replica")
 
 
-def _nginx(gateway: Gateway, ports: dict[str, tuple[int, ...]]) -> GatewayStep:
+def _nginx(context: Context, gateway: Gateway, ports: dict[str, tuple[int, ...]]) -> GatewayStep:
     models = [{"id": name, "object": "model", "created": 0, "owned_by": "gpurig"} for name in ports]
     return GatewayStep(
         gateway=gateway,
         listen=f"{_bracketed(gateway.address)}:{gateway.port}",
-        pools=tuple(Pool(pool, _naming(name)) for name, pool in ports.items()),
+        pools=tuple(Pool(_addresses(context, pool), _naming(name)) for name, pool in ports.items()),
         model_list=json.dumps({"object": "list", "data": models}) + "\n",
     )
+
+
+def _addresses(context: Context, ports: tuple[int, ...]) -> tuple[str, ...]:
+    present = context.snapshot.files
+    if str(units.TEMPLATE_PATH) in present and str(units.CHECK_TEMPLATE_PATH) not in present:
+        return tuple(f"127.0.0.1:{port}" for port in ports)  # an earlier release's servers, which --tags has left out
+    return tuple(f"unix:{sockets.gateway_path(port)}" for port in ports)
 
 
 def _public(
@@ -113,7 +121,7 @@ def _public(
     record = store.encode(gateway)
     key_note = f" (key: sudo cat {files.KEY_PATH})" if gateway.needs_key else ""
     return replace(
-        _nginx(gateway, {} if balances else ports),
+        _nginx(context, gateway, {} if balances else ports),
         prepare=not (look.has_nginx and _stands(context, gateway, record)),
         origins=origins,
         record=record,

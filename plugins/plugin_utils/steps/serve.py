@@ -28,6 +28,7 @@ from .plan import describe, make_plans, model_records
 
 CUDA_13_DRIVER = 580
 _OPENMP = {"debian": ["libgomp1"], "redhat": ["libgomp"]}
+_NFTABLES = {"debian": ["libnftables1"], "redhat": ["nftables"], "arch": ["nftables"]}
 # With these the owner keeps weights in host memory on purpose.
 _OFFLOAD_FLAGS = {"-ot", "--override-tensor", "-cmoe", "--cpu-moe", "-ncmoe", "--n-cpu-moe", "--cpu-offload-gb"}
 
@@ -43,6 +44,7 @@ class Serve:
     account: str  # that the servers run as
     isolated: bool  # from every network but loopback
     cluster_addresses: tuple[str, ...]  # that it may reach all the same
+    port_access: str  # private: on a loopback of its own; firewall: on the rig's, but closed to others; or open
     start_timeout_s: int
     url: str
     obstacle: str  # why it cannot serve as the rig is now; an earlier step may yet remove it
@@ -69,22 +71,31 @@ def decide(context: Context) -> Serve:
             downloads |= {item.path: item for item in archives}
     summary, report = describe(plans)
     gateway = read_gateway(context)
+    shares_network = context.settings.flag("rig_serve_network") or any(server.instance.node for server in servers)
+    port_access = "open" if gateway is None else "firewall" if shares_network else "private"
     return Serve(
         deployment=Deployment(tuple(servers)),
         fallbacks=pack(store.encode(_fallbacks(plans)).encode()),
         downloads=tuple(downloads.values()),
         software=tuple(missing.values()),
         model_records=tuple(model_records(plans)),
-        packages=_OPENMP if any(plan.backend == "llama_cpp" for plan in plans) else {},
+        packages=_packages(plans, port_access),
         account=context.snapshot.server_account,
         isolated=not context.settings.flag("rig_serve_network") and not any(map(_downloads_as_it_starts, plans)),
         cluster_addresses=next((s.instance.node.addresses for s in servers if s.instance.node), ()),
+        port_access=port_access,
         start_timeout_s=context.settings.start_timeout_s(),
         url=gateway.url if gateway else next((f"http://127.0.0.1:{s.instance.port}/v1" for s in servers), ""),
         obstacle=next(filter(None, (_obstacle(context, plan) for plan in plans)), ""),
         summary=tuple(summary),
         report=report,
     )
+
+
+def _packages(plans: tuple[Plan, ...], port_access: str) -> dict[str, list[str]]:
+    openmp = _OPENMP if any(plan.backend == "llama_cpp" for plan in plans) else {}
+    nftables = _NFTABLES if plans and port_access == "firewall" else {}
+    return {family: openmp.get(family, []) + nftables.get(family, []) for family in openmp | nftables}
 
 
 def _fallbacks(plans: tuple[Plan, ...]) -> Fallbacks:

@@ -20,6 +20,7 @@
       - {path: /etc/sysusers.d/gpurig-serve.conf, template: sysusers.conf.j2}
       - {path: /etc/systemd/system/gpurig-sandbox@.service, template: gpurig-sandbox@.service.j2}
       - {path: /etc/systemd/system/gpurig-serve@.service, template: gpurig-serve@.service.j2}
+      - {path: /etc/systemd/system/gpurig-check@.service, template: gpurig-check@.service.j2}
       - {path: /etc/systemd/system/gpurig-fetch.service, template: gpurig-fetch.service.j2}
 
 - name: Serve, and require the known answer

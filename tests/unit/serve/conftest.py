@@ -8,11 +8,14 @@ from ansible_collections.gpurig.llm.plugins.module_utils.serve import rungs
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.deployment import Server
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Instance, Launch, Rung
 
+from tests.support.systemd import Systemd
+
 
 @pytest.fixture
 def make_server():
-    def make(name="main-0", ladder=(Rung.OFF, Rung.PCIE), port=18000, gpus=("a", "b"), model="smol", **fields):
+    def make(name="main-0", ladder=(Rung.OFF, Rung.PCIE), port=None, gpus=("a", "b"), model="smol", **fields):
         launches = {rung: Launch(("server", model), {"RUNG": rung.value}) for rung in ladder}
+        port = 18000 + 100 * name.startswith("second") + int(name[-1]) if port is None else port
         instance = Instance(name, gpus, port, len(gpus), 1, launches)
         return Server(instance, **{"backend": "vllm", "software": "/opt/vllm-1", "model": model, **fields})
 
@@ -37,6 +40,11 @@ def host(tmp_path, monkeypatch):
     monkeypatch.setattr(rungs, "trust_at_start", lambda _gpus: state.trust)
     state.reboot()
     return state
+
+
+@pytest.fixture
+def systemd(host, tmp_path, monkeypatch):
+    return Systemd(tmp_path, monkeypatch)
 
 
 @pytest.fixture

@@ -164,6 +164,12 @@ def test_only_a_sane_reply_that_was_cut_off_gets_more_room_and_only_once(web, ma
     assert [body["max_tokens"] for body in asked] == limits
 
 
+def test_a_model_that_is_still_thinking_gets_more_room_at_once(web, make_server):
+    asked = []
+    ask_short(make_server(port=web(model(RIGHT, "Let me see what is being asked. " * 9, asked)), context=8192))
+    assert [body["max_tokens"] for body in asked] == [64, 4096]
+
+
 def test_vllms_mistral_tokenizer_is_asked_without_template_options(web, make_server):
     refusal = 400, b'{"error": {"message": "chat_template is not supported for Mistral tokenizers."}}'
     port = web(lambda r: refusal if "chat_template_kwargs" in r.body else stream(RIGHT))

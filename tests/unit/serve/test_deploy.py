@@ -4,10 +4,11 @@ import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.trust import Trust
 from ansible_collections.gpurig.llm.plugins.module_utils.serve import deploy, out_of_memory, report, rungs, units
-from ansible_collections.gpurig.llm.plugins.module_utils.serve.answer import Answer
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.deployment import Deployment, read
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Launch, Rung
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.out_of_memory import Fallbacks, Option, Reduction, Size
+
+from tests.support.systemd import wrong_on
 
 WITH_FAST = (Rung.OFF, Rung.PCIE, Rung.FAST)
 
@@ -16,71 +17,14 @@ class PowerCut(BaseException):
     pass
 
 
-class Systemd:
-    telling_lines = staticmethod(units.telling_lines)
-
-    def __init__(self):
-        self.running, self.units, self.starts, self.checks, self.kept = {}, set(), [], [], None
-        self.fault = lambda _server, _rung: None
-        self.log = "loading\nCUDA error: unspecified launch failure\nexiting"
-
-    def enabled(self):
-        return self.units
-
-    def alive(self):
-        return set(self.running)
-
-    def running_rung(self, server):
-        digest, rung = self.running.get(server.unit, (None, None))
-        return rung if digest == server.digest else None
-
-    def keep_only(self, servers):
-        self.units = {server.unit for server in servers}
-        self.running = {unit: state for unit, state in self.running.items() if unit in self.units}
-
-    def stop(self, servers):
-        for server in servers:
-            self.running.pop(server.unit, None)
-
-    def restart(self, servers):
-        for server in servers:
-            self.running[server.unit] = (server.digest, rungs.choose(server).rung)
-            self.starts.append((server.name, server.model, rungs.choose(server).rung))
-
-    def log_since(self, _server, _moment):
-        return self.log
-
-    def check(self, server, _timeout_s, *, whole):
-        self.checks.append(whole)
-        if error := self.fault(server, self.running_rung(server)):
-            raise error
-        return Answer("?", "Paris and Tokyo.")
-
-
-@pytest.fixture
-def systemd(host, tmp_path, monkeypatch):
-    fake = Systemd()
-    for name in ("DEPLOYMENT_PATH", "LAST_GOOD_PATH", "CHECKED_PATH", "LOCK_PATH"):
-        monkeypatch.setattr(deploy, name, tmp_path / name)
-    monkeypatch.setattr(out_of_memory, "REDUCTIONS_PATH", tmp_path / "reductions.json")
-    monkeypatch.setattr(deploy, "units", fake)
-    monkeypatch.setattr(deploy, "check_server", fake.check)
-    monkeypatch.setattr(deploy, "remove_all_but", lambda kept: setattr(fake, "kept", kept))
-    return fake
-
-
 def run(*servers):
     return deploy.deploy(Deployment(servers), 1)
-
-
-def wrong_on(*bad):
-    return lambda server, rung: RigError("a wrong answer") if rung in bad or server.model in bad else None
 
 
 def test_an_unchanged_run_asks_one_short_question_and_starts_nothing(systemd, make_server):
     assert run(make_server()).changed
     assert not run(make_server()).changed
-    assert (len(systemd.starts), systemd.checks) == (1, [True, False])
+    assert (len(systemd.starts), systemd.asked) == (1, ["short", "long", "short"])
 
 
 def test_only_the_server_that_changed_is_restarted_and_a_dropped_one_stops(systemd, make_server):
@@ -133,9 +77,14 @@ def test_the_fast_rung_is_never_taken_unchecked(systemd, host, make_server):
     assert rungs.choose(server) == rungs.Choice(Rung.OFF, "stale")
 
 
-def test_a_right_answer_from_a_lower_rung_does_not_pass_the_trial(systemd, host, make_server):
+def test_a_right_answer_from_a_lower_rung_does_not_pass_the_trial(systemd, host, make_server, monkeypatch):
     server = make_server(ladder=WITH_FAST)
-    systemd.restart = lambda _servers: systemd.running.update({server.unit: (server.digest, Rung.PCIE)})
+
+    def restart(servers):
+        systemd.restart(servers)
+        systemd.running[server.unit] = (server.digest, Rung.PCIE)
+
+    monkeypatch.setattr(units, "restart", restart)
     run(server)
     host.reboot()
     assert rungs.choose(server).rung == Rung.PCIE

@@ -10,7 +10,11 @@ from ansible_collections.gpurig.llm.plugins.module_utils import rig, store
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.fingerprint import changes, fingerprint
 from ansible_collections.gpurig.llm.plugins.module_utils.serve import rungs
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.deployment import Deployment
-from ansible_collections.gpurig.llm.plugins.module_utils.serve.identity import RESTARTING_FIELDS, all_reduce_of
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.identity import (
+    RESTARTING_FIELDS,
+    all_reduce_of,
+    weights_of,
+)
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
 
 STORED = Path(__file__).with_name("first_release")
@@ -52,6 +56,10 @@ def test_the_stored_digests_still_match():
     digests = [server.digest for server in (STEPPED_DOWN, PASSED, CRASHED)]
     assert digests == list(json.loads((STORED / "limits.json").read_bytes())["by_digest"])
     assert digests[:2] == list(json.loads((STORED / "checked.json").read_bytes())["rungs"])
+
+
+def test_ollama_keeps_the_copy_that_it_has():
+    assert weights_of(PASSED) == "b2442d077592a96d"
 
 
 def test_a_new_field_restarts_nothing():

@@ -11,8 +11,8 @@ LISTED = "https://chat.example.com"
 
 
 @pytest.fixture
-def lab(tmp_path):
-    with gateways(tmp_path) as running:
+def lab():
+    with gateways() as running:
         yield running
 
 

@@ -1,3 +1,4 @@
+from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.watch import watchdog
 from ansible_collections.gpurig.llm.plugins.module_utils.watch.patience import Activity, History
 from ansible_collections.gpurig.llm.plugins.module_utils.watch.record import Watch
@@ -13,11 +14,13 @@ class Server:
 
         def ask(*_):
             self.questions += 1
-            return answers(self.minute)
+            if not answers(self.minute):
+                raise RigError("timed out")
 
-        monkeypatch.setattr(watchdog, "_answers", ask)
+        monkeypatch.setattr(watchdog, "ask_short", ask)
+        monkeypatch.setattr(watchdog.sockets, "process_mark", lambda _: 1)
         monkeypatch.setattr(watchdog, "_activity", lambda *_: Activity(progress(self.minute), counted, clients))
-        monkeypatch.setattr(watchdog, "run", lambda *_: self.restarts.append(self.minute))
+        monkeypatch.setattr(watchdog.units, "ask_systemd_to", lambda *_: self.restarts.append(self.minute))
         monkeypatch.setattr(watchdog.time, "time", lambda: self.minute * 60)
 
     def watched(self, minutes, **watch):
@@ -47,6 +50,10 @@ def test_a_server_that_is_loading_gets_its_start_timeout(monkeypatch):
 def test_restarts_stop_at_the_limit_and_resume_after_the_hour(monkeypatch):
     server = Server(monkeypatch, answers=lambda _: False).watched(70, start_timeout_s=60)
     assert server.restarts == [6, 12, 18, 66]
+
+
+def test_a_busy_server_is_still_asked_whether_it_is_right(monkeypatch):
+    assert Server(monkeypatch, answers=lambda _: True, progress=str).watched(60).questions == 12
 
 
 def test_an_idle_server_is_woken_seldom(monkeypatch):

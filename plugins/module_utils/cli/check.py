@@ -1,0 +1,19 @@
+"""Ask a server that has started the known answer, and let the gateway use it (gpurig-check@.service runs this)."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..serve.after_start import check_after_start
+from ..serve.deployment import DEPLOYMENT_PATH, read
+from ..watch.record import load_watch
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="gpurig check", description=__doc__)
+    parser.add_argument("name")
+    name = parser.parse_args(argv).name
+    for server in read(DEPLOYMENT_PATH).servers:  # tune.yml checks its own, and no gateway uses them
+        if server.name == name and server.instance.port:
+            print(check_after_start(server, load_watch().start_timeout_s))
+    return 0

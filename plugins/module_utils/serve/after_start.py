@@ -1,0 +1,52 @@
+"""The check that follows every start of a server, at a boot too. It needs no run."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+
+from ..errors import RigError
+from ..observe.live import observe
+from ..proof.fingerprint import fingerprint
+from . import check, out_of_memory, rungs, sockets, units, wrong_answers
+from .answer import WrongAnswerError
+from .deployment import Server
+from .launch import Rung
+
+
+def check_after_start(server: Server, timeout_s: float) -> str:
+    """Returns what was done. Raises where it is worth asking the same process again."""
+    with suppress(RigError):  # before the lock, so that a slow server holds up no other
+        units.wait_until_ready(server, timeout_s)
+    with check.locked():
+        if sockets.is_linked(server):
+            return f"{server.name} has been checked by the run that started it."
+        rung = check.current_rung(server)
+        try:
+            check.admit(server, 0, on_cards=False)  # right answers from the CPU are better than none, and status tells
+        except RigError as cause:
+            return f"{server.name} failed with {rungs.DESCRIPTIONS[rung]}: {cause}. {_react(server, rung, cause)}"
+    return f"{server.name} gave the known answer with {rungs.DESCRIPTIONS[rung]}."
+
+
+def _react(server: Server, rung: Rung, cause: RigError) -> str:
+    wrong = isinstance(cause, WrongAnswerError)
+    if wrong or _may_be_p2p(server, rung):
+        if check.step_down(server, rung, cause):
+            units.ask_systemd_to("restart", server)
+            return "It starts again one level lower."
+        if wrong:
+            units.ask_systemd_to("stop", server)
+            return "There is no lower level, so it is stopped."
+        if server.digest not in wrong_answers.read():
+            rungs.set_limit(server, None)  # P2P was not the cause
+    if units.is_running(server):
+        raise RigError(f"{server.name} is not checked yet: {cause}")
+    return "systemd starts it again."
+
+
+def _may_be_p2p(server: Server, rung: Rung) -> bool:
+    """Broken P2P also hangs and crashes a server, but so do a missing disk, full cards and another rig's reboot."""
+    if server.instance.node or check.checked_rung(server, fingerprint(observe())) == rung:
+        return False
+    log = units.last_log(server)
+    return not out_of_memory.shows_in(log) and "gpurig launch:" not in log

@@ -1,0 +1,105 @@
+"""The only ways to a server: its own Unix socket, and the name by which the gateway knows that once it is checked.
+
+The gateway's name is a hard link. It leads to the very process that was checked, and nowhere once that has ended.
+"""
+
+from __future__ import annotations
+
+import os
+import shutil
+import socket
+import stat
+from pathlib import Path
+
+from .. import store
+from ..commands import attempt
+from ..errors import RigError
+from ..paths import CONFIG, RUNTIME
+from .deployment import Server
+
+GATEWAY_ACCOUNT = "gpurig-gateway"
+_LINKS = RUNTIME / "servers"
+_RELAY = "/lib/systemd/systemd-socket-proxyd"
+_MOST_CONNECTIONS = 8192  # all that the gateway's workers can open
+
+
+def own_path(server: Server) -> Path:
+    return server.working_folder / "http.sock"
+
+
+def gateway_path(port: int) -> Path:
+    return _LINKS / f"{port}.sock"
+
+
+def address(server: Server) -> Path | int:
+    """A server that an earlier release started has only its port."""
+    return own_path(server) if own_path(server).exists() else server.instance.port
+
+
+def start_relay(server: Server) -> None:
+    """Leave a child in the server's sandbox that passes connections from the socket to the port."""
+    if not os.access(_RELAY, os.X_OK):
+        raise RigError(f"Error: {_RELAY} is missing. Reinstall systemd.")
+    with socket.socket(socket.AF_UNIX) as listener:
+        os.fchmod(listener.fileno(), 0o600)  # before the file is made
+        listener.bind(str(own_path(server)))
+        listener.listen(_MOST_CONNECTIONS)
+        if os.fork():
+            return
+        os.dup2(listener.fileno(), 3)
+        os.set_inheritable(3, True)
+        # It would log every look at a server that is still loading.
+        environment = {"LISTEN_FDS": "1", "LISTEN_PID": str(os.getpid()), "SYSTEMD_LOG_TARGET": "null"}
+        argv = [_RELAY, f"--connections-max={_MOST_CONNECTIONS}", f"127.0.0.1:{server.instance.port}"]
+        os.execve(_RELAY, argv, environment)
+
+
+def _inode(path: Path) -> int | None:
+    try:
+        found = path.lstat()
+    except FileNotFoundError:
+        return None
+    return found.st_ino if stat.S_ISSOCK(found.st_mode) else None
+
+
+def process_mark(server: Server) -> int | None:
+    """Differs from one start of a server to the next."""
+    return _inode(own_path(server))
+
+
+def is_linked(server: Server) -> bool:
+    mark = process_mark(server)
+    return mark is not None and mark == _inode(gateway_path(server.instance.port))
+
+
+def link(server: Server, checked_mark: int | None) -> None:
+    path = gateway_path(server.instance.port)
+    draft = path.with_suffix(".new")
+    unlink(server)
+    store.announce(path)
+    draft.unlink(missing_ok=True)
+    try:
+        os.link(own_path(server), draft, follow_symlinks=False)
+        if checked_mark is None or _inode(draft) != checked_mark:
+            raise FileNotFoundError
+        shutil.chown(draft, GATEWAY_ACCOUNT)
+        draft.replace(path)
+    except FileNotFoundError as error:
+        raise RigError("it ended while it was being checked") from error
+    finally:
+        draft.unlink(missing_ok=True)
+    _repoint_older_gateways(server.instance.port)
+
+
+def unlink(server: Server) -> None:
+    gateway_path(server.instance.port).unlink(missing_ok=True)
+
+
+def _repoint_older_gateways(port: int) -> None:
+    """Or an upgrade that stops before the gateway's own role would leave it asking at a port that is gone."""
+    old, new = f"server 127.0.0.1:{port} ", f"server unix:{gateway_path(port)} "
+    for name in ("gateway", "replica"):
+        config = CONFIG / name / "nginx.conf"
+        if config.exists() and old in (text := config.read_text(errors="replace")):
+            store.write_atomically(config, text.replace(old, new).encode())
+            attempt("systemctl", "try-reload-or-restart", f"gpurig-{name}.service")
