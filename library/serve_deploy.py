@@ -5,7 +5,7 @@ DOCUMENTATION = r"""
 module: serve_deploy
 short_description: Run a deployment, and keep it only if it gives the known answer
 description:
-  - Where nothing has changed, it asks each server one short question.
+  - Where nothing has changed, it asks each server one short question. A wrong answer is recorded and stepped down from.
   - Otherwise it restarts what differs and checks a short and a long prompt, and that the weights are on the GPUs.
   - A server that runs out of GPU memory is tried again at each smaller size in O(fallbacks).
   - A server that fails otherwise steps down, first without the fast all-reduce and then without P2P. If that

@@ -66,7 +66,7 @@ groups:
         expr: increase(gpurig_server_restarts_total[1h]) > 0
         labels: {severity: warning}
         annotations:
-          summary: "{{ $labels.server }} on {{ $labels.instance }} hung and was restarted."
+          summary: "{{ $labels.server }} on {{ $labels.instance }} hung or answered wrongly, and was restarted."
 
       - alert: GpurigNotWatching
         expr: time() - gpurig_last_check_timestamp_seconds > 900

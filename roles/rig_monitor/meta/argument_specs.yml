@@ -1,7 +1,7 @@
 ---
 argument_specs:
   main:
-    short_description: Watch the rig for decay, and restart a server that has hung
+    short_description: Watch the rig for decay, and restart a server that has hung or answers wrongly
     description: A timer applies the doctor's rules every minute and writes metrics for node_exporter.
     options:
       rig_monitor:
