@@ -10,14 +10,12 @@ from pathlib import Path
 
 from . import paths, store, uninstall_packages
 from .commands import attempt, run
-from .driver import dkms, switch
+from .driver import dkms, layout, switch
 from .driver.record import load_state
 from .managed import accounts, made, snapshot
 from .managed.inventory import Made, contents
 from .rig import Rig
 from .tune.control import UNIT as TUNING_UNIT
-
-_NAMED = ("etc/systemd/system/gpurig*", "usr/src/gpurig*", "var/cache/gpurig*")
 
 
 @dataclass(frozen=True)
@@ -69,7 +67,8 @@ def staying() -> list[str]:
     record, ids = made.load(), accounts.user_ids()
     own = (*_links(record), *store.copies_of(made.RECORD_PATH))
     record = replace(record, files=(*record.files, *map(str, own)))
-    named = (*snapshot.managed_files(), *(path for pattern in _NAMED for path in Path("/").glob(pattern)))
+    shared = (paths.UNITS, paths.CACHE.parent, layout.DKMS_SOURCES)
+    named = (*snapshot.managed_files(), *(path for folder in shared for path in folder.glob("gpurig*")))
     places = (*paths.HOMES, *named, *map(Path, record.trees))
     found = {Path(other) for place in places for other in contents(record, place, ids).others} - {paths.MODELS}
     return [str(path) for path in sorted(found) if found.isdisjoint(path.parents)]

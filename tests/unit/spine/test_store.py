@@ -1,5 +1,6 @@
 import json
 import os
+from dataclasses import dataclass
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils import store
@@ -53,3 +54,26 @@ def test_the_draft_of_a_killed_writer_is_swept_up_and_a_living_ones_is_not(tmp_p
     living.touch()
     store.save(tmp_path / "rig.json", RIG)
     assert (dead.exists(), living.exists()) == (False, True)
+
+
+@dataclass(frozen=True)
+class Retyped:
+    gpus: "int" = 0
+
+
+@dataclass(frozen=True)
+class Misspelt:
+    gpus: "tuple[Gpus, ...]" = ()  # noqa: F821
+
+
+@pytest.mark.parametrize(("kind", "error"), [(Retyped, "or gpurig has a bug"), (Misspelt, "Gpus")])
+def test_a_mistake_in_a_records_class_is_not_taken_for_an_empty_record(tmp_path, kind, error):
+    store.save(tmp_path / "rig.json", RIG)
+    with pytest.raises((RigError, KeyError), match=error):
+        store.load_or_empty(tmp_path / "rig.json", kind)
+
+
+@pytest.mark.parametrize("text", ["", "\0" * 9, '{"format": 1, "gpus": ['])
+def test_what_a_power_cut_or_a_bad_disk_leaves_counts_as_empty(tmp_path, text):
+    (tmp_path / "rig.json").write_text(text)
+    assert store.load_or_empty(tmp_path / "rig.json", Rig) == Rig()

@@ -1,0 +1,3 @@
+from tests.support.machine import machine
+
+__all__ = ["machine"]
