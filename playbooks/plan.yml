@@ -8,7 +8,6 @@
     - name: Look at every rig of a cluster before any of them plans
       gpurig.llm.rig_decide:
         offline: true
-      when: rig_fleet_cluster is defined
 
     - name: Look at the rig and the model, and plan
       gpurig.llm.rig_decide:

@@ -21,6 +21,9 @@ Set them in the inventory, or with `-e name=value`. Case and punctuation in a ch
 `llama.cpp`), and units may be written out (`220W`). A value that cannot work stops the run before any change. So does
 any other variable whose name starts with `rig_`, since it is most likely a misspelling.
 
+What is set with `-e` is [remembered on the rig](first-rig.md#what-the-rig-remembers). The inventory overrides it, and
+`-e name=default` forgets it.
+
 In YAML, quote PCI addresses and version numbers: `0000:01:00.0` and `570.10` are numbers otherwise. Put `!unsafe`
 before a value that holds `{{`. After `-e`, a value with a space needs two pairs of quotes:
 `-e "rig_what_if='RTX 3090'"`.

@@ -54,3 +54,8 @@
     name: gpurig.llm.rig_monitor
     rolespec_validate: false
   tags: [monitor]
+
+- name: Note that the remembered settings work
+  gpurig.llm.rig_remember:
+    state: applied
+  tags: [always]

@@ -13,12 +13,15 @@ from typing import Any
 from ..module_utils.errors import RigError
 from ..module_utils.findings import Finding
 from ..module_utils.plain import from_plain, to_plain
+from ..module_utils.remembered.look import RememberedLook
+from ..module_utils.remembered.record import Remembered
 from ..module_utils.rig import Rig
 from ..plugin_utils import context
 from ..plugin_utils.action import RigAction
+from ..plugin_utils.remembered.recall import as_chosen, from_evidence
 from ..plugin_utils.requirements import check_controller
 from ..plugin_utils.run import Run
-from ..plugin_utils.settings import Settings, declared, refuse_unknown
+from ..plugin_utils.settings import Settings, declared, is_secret, refuse_unknown
 
 declared()  # read once, in the process that every task is forked from
 
@@ -36,56 +39,77 @@ class ActionModule(RigAction):
     def act(self) -> dict[str, Any]:
         arguments = self.arguments(_ARGUMENTS)
         refuse_unknown(self.variables)
-        settings = self.settings()
         if arguments["refresh"] or self.record.stale or not self.record.survey:
-            self.survey(settings, arguments["offline"])
+            self.survey(arguments["offline"])
+        settings = self.settings()
         result: dict[str, Any] = {"changed": False, "gpu_count": len(self.record.survey["rig"]["gpus"])}
         if arguments["rehearse"]:
             for step in filter(self._will_run, arguments["steps"] if result["gpu_count"] else ()):
-                if not _is_shared(step, settings):  # the others may not have been surveyed yet
+                if not is_shared(step, settings):  # the others may not have been surveyed yet
                     self._decision(step, settings)
-            shares = _is_shared("fleet", settings)
+            shares = is_shared("fleet", settings)
             return {**result, "fleet": bool(result["gpu_count"] and (shares or self.interruptions(settings)))}
         for step in arguments["steps"]:
             result[step] = self._decision(step, settings)
             self.record.note(step, result[step])
         return result
 
-    def survey(self, settings: Settings, offline: bool) -> None:
+    def survey(self, offline: bool) -> None:
         check_controller()
+        settings, self.record.stale = self.typed.settings, True  # and so it stays if the rig does not answer
         settings.text("rig_report_dir")  # refuse it now, not after the changes
         source, what_if = settings.text("rig_from"), settings.joined("rig_what_if")
-        owner = settings.owner_says()
+        settings.owner_says()
         looks: dict[str, Any] = {}
         if (source or what_if) and not offline:
             raise RigError("rig_from and rig_what_if are for doctor.yml and plan.yml. This playbook needs a real rig.")
         if source and what_if:
             raise RigError("Give rig_from or rig_what_if, not both.")
         if source:
-            rig = _lazy("plugin_utils.sources.load").load_rig(Path(source).expanduser())
+            rig = lazy("plugin_utils.sources.load").load_rig(Path(source).expanduser())
         elif what_if:
-            rig = _lazy("plugin_utils.planner.what_if").imagine(what_if)
+            rig = lazy("plugin_utils.planner.what_if").imagine(what_if)
         else:
             self.only_reads = offline
             seen = self.ask("rig_survey")
             rig, looks = from_plain(Rig, seen["rig"]), seen["looks"]
-        rig, findings = owner.judge(rig)
-        self.record.survey = to_plain({"rig": rig, "findings": findings, "looks": looks, "accepted": owner.accepted})
-        self.record.survey["settings"] = {k: v for k, v in settings.given.items() if not declared()[k].get("no_log")}
+        self.record.survey = {"rig": to_plain(rig), "findings": [], "looks": looks}
         self.record.stale, self.record.memory = False, {}
+        self._recall(rig)
+        self._judge(rig, self.settings())
+
+    def _judge(self, rig: Rig, settings: Settings) -> None:
+        owner = settings.owner_says()
+        rig, findings = owner.judge(rig)
+        self.record.survey |= to_plain({"rig": rig, "findings": findings, "accepted": owner.accepted})
+        self.record.survey["settings"] = {k: v for k, v in settings.given.items() if not is_secret(k)}
+
+    def _recall(self, rig: Rig) -> None:
+        """What the rig remembers or, where it has no record, what its last run evidently chose."""
+        seen = self.record.survey["looks"].get("remembered", {})
+        if isinstance(seen, str) and not self.only_reads:
+            raise RigError(f"Could not read the settings that the rig remembers: {seen}")
+        look = from_plain(RememberedLook, seen if isinstance(seen, dict) else {})
+        self.record.remembered = to_plain(look.record or Remembered())
+        if look.evident:
+            found = as_chosen(look.evident)
+            as_it_was = Settings({**self.typed.settings.given, **{k: v for k, v in found.items() if not is_secret(k)}})
+            self._judge(rig, as_it_was)
+            found |= lazy("plugin_utils.remembered.earlier").infer(self._situation(self.record, as_it_was))
+            self.record.remembered = to_plain(from_evidence(found, self.typed))
 
     def interruptions(self, settings: Settings) -> list[str]:
         """Why the rig must wait for its turn. One that is on its own never does."""
-        if len(self.variables["ansible_play_hosts_all"]) == 1 and not _is_shared("fleet", settings):
+        if len(self.variables["ansible_play_hosts_all"]) == 1 and not is_shared("fleet", settings):
             return []
-        fleet = _lazy("plugin_utils.fleet.interruptions")
+        fleet = lazy("plugin_utils.fleet.interruptions")
         decisions = {step: self._decision(step, settings) for step in fleet.STEPS if self._will_run(step)}
         return list(fleet.interruptions(self._own_situation, decisions, self.render))
 
     def _decision(self, step: str, settings: Settings) -> dict[str, Any]:
         key = _digest(step, settings.given, self._task.check_mode)
-        if key not in self.record.memory or _is_shared(step, settings):
-            self.record.memory[key] = to_plain(_lazy(f"plugin_utils.steps.{step}").decide(self._own_situation))
+        if key not in self.record.memory or is_shared(step, settings):
+            self.record.memory[key] = to_plain(lazy(f"plugin_utils.steps.{step}").decide(self._own_situation))
         return dict(self.record.memory[key])
 
     @cached_property
@@ -110,7 +134,8 @@ class ActionModule(RigAction):
         )
 
     def _peer(self, host: str) -> context.Context | None:
-        seen = (self._situation(run, Settings(run.survey["settings"])) for run in Run.of_all(host) if run.survey)
+        runs = (run for run in Run.of_all(host) if "settings" in run.survey)
+        seen = (self._situation(run, Settings(run.survey["settings"])) for run in runs)
         return next(seen, None)
 
     def _ask_once(self, module: str, **arguments: Any) -> dict[str, Any]:
@@ -132,11 +157,11 @@ class ActionModule(RigAction):
         return bool(asked) and tags.isdisjoint(self.variables["ansible_skip_tags"])
 
 
-def _is_shared(step: str, settings: Settings) -> bool:
+def is_shared(step: str, settings: Settings) -> bool:
     return step in _SHARED_STEPS and any(map(settings.raw, _GROUP_SETTINGS))
 
 
-def _lazy(name: str) -> ModuleType:
+def lazy(name: str) -> ModuleType:
     """Ansible compiles a collection's Python afresh on each run, so only what this run needs is imported."""
     return importlib.import_module(f"..{name}", __package__)
 

@@ -16,22 +16,23 @@ from ..module_utils.plain import from_plain
 from ..module_utils.rig import Rig
 from ..module_utils.store import write_atomically
 from ..plugin_utils.action import ModuleFailedError
+from ..plugin_utils.remembered.summary import describe
 from ..plugin_utils.report.page import render
 from ..plugin_utils.report.privacy import fit_to_post
 from ..plugin_utils.report.report import Report
 from ..plugin_utils.report.terminal import Line, summarise
-from ..plugin_utils.settings import Settings, declared, refuse_unknown
-from . import rig_decide
+from ..plugin_utils.settings import Settings, is_secret, refuse_unknown
+from . import rig_remember
 
+_NO_ANSWER = (RigError, ModuleFailedError, AnsibleConnectionFailure)
 _COLOURS = {"ok": "COLOR_OK", "warning": "COLOR_CHANGED", "error": "COLOR_ERROR"}
 
 
-class ActionModule(rig_decide.ActionModule):
+class ActionModule(rig_remember.ActionModule):
     def act(self) -> dict[str, Any]:
         self.arguments({})
-        settings = self.settings()
-        folder = Path(settings.text("rig_report_dir")).expanduser().absolute()
-        report = self._report(settings)
+        folder = Path(self.typed.settings.text("rig_report_dir")).expanduser().absolute()
+        report = self._report()
         name = report.host.replace("/", "_")
         page, data = folder / f"{name}.html", folder / f"{name}.json"
         try:
@@ -45,18 +46,24 @@ class ActionModule(rig_decide.ActionModule):
         Display().display("\n" + "\n".join(map(_coloured, summarise(report, page))))
         return {"changed": False, "verdict": report.verdict, "html": str(page), "json": str(data)}
 
-    def _report(self, settings: Settings) -> Report:
-        if not self.record.survey:
-            refuse_unknown(self.variables)
-            self.survey(settings, offline=True)
-        elif self.record.stale:
-            # After a failure the host may no longer answer. What was last seen is still worth a report.
-            with suppress(RigError, ModuleFailedError, AnsibleConnectionFailure):
-                self.survey(settings, offline=True)
+    def _report(self) -> Report:
         record = self.record
+        if not record.survey:
+            refuse_unknown(self.variables)
+            self.survey(offline=True)
+        elif record.stale:
+            # After a failure the host may no longer answer. What was last seen is still worth a report.
+            with suppress(*_NO_ANSWER):
+                self.survey(offline=True)
+        if record.stale:
+            record.mark_outdated()
+        if record.failed_in and self.remembered().untried and not self._task.check_mode:
+            with suppress(*_NO_ANSWER):
+                self.give_up_what_failed()
+        record.note("remembered", {"summary": list(describe(self.remembered(), self.typed))})
         rig = from_plain(Rig, record.survey["rig"])
         report = Report(str(self.variables["inventory_hostname"]), rig, record.findings, record.summary, record.report)
-        return fit_to_post(report, _secrets(settings))
+        return fit_to_post(report, _secrets(self.typed.settings))
 
 
 def _coloured(line: Line) -> str:
@@ -65,5 +72,5 @@ def _coloured(line: Line) -> str:
 
 
 def _secrets(settings: Settings) -> list[str]:
-    given = [value for name, value in settings.given.items() if declared()[name].get("no_log")]
+    given = [value for name, value in settings.given.items() if is_secret(name)]
     return [str(item).strip() for value in given for item in (value if isinstance(value, list) else [value])]

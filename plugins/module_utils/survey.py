@@ -14,6 +14,7 @@ from .models.look import look as look_at_models
 from .observe.live import observe
 from .power.look import look as look_at_power
 from .proof.look import look as look_at_proof
+from .remembered.look import look as look_at_remembered
 from .rig import Rig
 from .serve.look import look as look_at_serve
 from .tune.record import look as look_at_tuning
@@ -30,6 +31,7 @@ _LOOKS: dict[str, Callable[[Rig], Any]] = {
     "fleet": look_at_fleet,
     "tune": look_at_tuning,
     "watch": look_at_watch,
+    "remembered": look_at_remembered,
 }
 
 

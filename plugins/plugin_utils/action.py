@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,9 +12,14 @@ from ansible.template import trust_as_template
 from ansible.utils.display import Display
 
 from ..module_utils.errors import RigError
+from ..module_utils.plain import from_plain
+from ..module_utils.remembered.record import Remembered
 from .command import pack, pynvml_source
+from .remembered.recall import recall
+from .remembered.rules import in_force
+from .remembered.typed import Typed, read_typed
 from .run import Run
-from .settings import Settings, read_settings
+from .settings import Settings
 from .sudo import teach_sudo_rs
 
 COLLECTION = "gpurig.llm"
@@ -46,6 +53,7 @@ class RigAction(ActionBase):
             result = self._outcome()
             if result.get("failed") and not self._task.ignore_errors:
                 self.record.note("failure", {"report": {"failed_at": self._task.name or self._task.action}})
+                self.record.failed_in = [self.variables.get("role_name", ""), self._task.action.rpartition(".")[2]]
             return result
         finally:
             self.record.save()
@@ -56,7 +64,7 @@ class RigAction(ActionBase):
         try:
             return self.act()
         except RigError as error:
-            return {"failed": True, "msg": str(error)}
+            return {"failed": True, "msg": self._explained(str(error))}
         except ModuleFailedError as error:
             return error.result
 
@@ -72,7 +80,22 @@ class RigAction(ActionBase):
         return dict(self.validate_argument_spec(spec)[1])  # type: ignore[no-untyped-call]
 
     def settings(self) -> Settings:
-        return read_settings(self.variables, self._templar.template)
+        """Those that the rig remembers are among them once it has been surveyed."""
+        return recall(self.typed, self.remembered(), self.record.survey.get("looks", {}))
+
+    def remembered(self) -> Remembered:
+        return from_plain(Remembered, self.record.remembered)
+
+    @cached_property
+    def typed(self) -> Typed:
+        return read_typed(self._task, self.variables, self._templar.template)
+
+    def _explained(self, message: str) -> str:
+        """A refusal may be of a setting that the owner cannot see in the command or the inventory."""
+        unseen = (name for name in in_force(self.remembered()) if name not in self.variables)
+        named = (name for name in unseen if re.search(rf"\b{name}\b", message))
+        hints = (f"{name} is remembered from an earlier run: -e {name}=default forgets it." for name in named)
+        return " ".join([message, *hints])
 
     def call(self, module: str, arguments: dict[str, Any]) -> dict[str, Any]:
         """Run one of our modules on the rig."""

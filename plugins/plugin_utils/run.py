@@ -43,6 +43,8 @@ class Run:
     host: str = ""
     turn: str = ""
     survey: dict[str, Any] = field(default_factory=dict)  # rig, findings and looks, as plain data
+    remembered: dict[str, Any] = field(default_factory=dict)  # the settings that the rig keeps, or would
+    failed_in: list[str] = field(default_factory=list)  # the role and the module
     stale: bool = False  # something has changed the host since the survey
     mark: str | None = None  # of the last change to the rig that this run knows of
     memory: dict[str, Any] = field(default_factory=dict)  # decisions made from this survey
@@ -76,6 +78,15 @@ class Run:
         """Keep what a decision or a module's result has for the report. An author's later note replaces its earlier."""
         self.notes.pop(author, None)
         self.notes[author] = {key: result[key] for key in ("summary", "findings", "report") if result.get(key)}
+
+    def mark_outdated(self) -> None:
+        """Wherever the last survey's facts are shown."""
+        gap = (
+            "The rig as it is now: it could not be looked at again. The cards, the driver and the findings are "
+            "as they were earlier in this run."
+        )
+        self.survey["rig"]["unknown"] = list(dict.fromkeys([gap, *self.survey["rig"]["unknown"]]))
+        self.note("outdated", {"report": {"outdated": True}})
 
     @property
     def rig(self) -> Rig | None:

@@ -48,7 +48,7 @@ def test_a_run_stops_when_another_has_changed_the_rig_under_it(sound):
         assert first.reach(lambda task: "rig_serve" in task.name)
         first.process.send_signal(signal.SIGSTOP)
         rig.run("nvidia-smi -i 0 -pl 350")
-        second = rig.play().succeeded()
+        second = rig.play(extra_vars={"rig_power_limit": "default"}).succeeded()
         first.process.send_signal(signal.SIGCONT)
         assert first.wait() != 0
     assert "Another run has changed this rig" in said(first)

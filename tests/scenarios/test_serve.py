@@ -12,6 +12,8 @@ import openai
 import pytest
 from lab.mirrors.models import GGUF_MODEL, MODEL
 
+from tests.support.past import forgetting
+
 KEY = "planted-Key.$%;'\"{1}"
 TOKEN = "hf_plantedToken"
 QUESTION = [{"role": "user", "content": "What is the capital of France?"}]
@@ -37,7 +39,7 @@ def serve(rig, gateway=None, args=(), **settings):
     """A short context keeps the long prompt quick on a CPU."""
     variables = {f"rig_serve_{name}": value for name, value in {"context": 512, **settings}.items()}
     variables |= {f"rig_gateway_{name}": value for name, value in (gateway or {}).items()}
-    return rig.play("site.yml", variables, ["--tags", "serve,gateway", *args])
+    return rig.play("site.yml", forgetting(rig) | variables, ["--tags", "serve,gateway", *args])
 
 
 def client_of(rig, key="none"):

@@ -12,6 +12,8 @@ from lab.demo import ask
 from lab.host import PROJECT
 from lab.playbook import ANSIBLE_PLAYBOOK
 
+from tests.support.past import forgetting
+
 RECORD = "/var/lib/gpurig/tuned.json"
 # A small load keeps a CPU's trials short.
 SMALL = {
@@ -40,6 +42,7 @@ def provisioned(module_rigs):
 def rig(provisioned):
     yield provisioned
     provisioned.run(f"gpurig tune stop; rm -f {RECORD} /etc/lab-backend-faults")
+    provisioned.run("""echo '{"format": 1}' | tee /var/lib/gpurig/settings.json{,.spare}""")  # nothing is remembered
 
 
 def state(rig):
@@ -113,7 +116,7 @@ def test_a_candidate_that_answers_wrongly_is_rejected_before_it_is_timed(rig):
 
     assert winner in rig.play("site.yml", settings).succeeded().output
     assert rig.play("site.yml", settings).succeeded().changed == 0
-    lapsed = rig.play("site.yml", SMALL).succeeded()
+    lapsed = rig.play("site.yml", forgetting(rig) | SMALL).succeeded()
     assert "lapsed: the cards have changed" in lapsed.output
     assert limits(rig) == [275] * 4
 

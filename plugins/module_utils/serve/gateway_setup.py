@@ -12,6 +12,7 @@ from .. import store
 from ..commands import attempt, find_program, run, unit_is_active
 from ..errors import RigError
 from ..managed import made, packages
+from ..remembered.record import load_secrets
 from . import gateway as files
 from .gateway import Gateway
 from .units import require_free_port
@@ -33,7 +34,7 @@ def prepare(gateway: Gateway, given_key: str) -> None:
             f"private key, without a passphrase: {problem}"
         )
     if gateway.needs_key:
-        _keep_key(given_key)
+        _keep_key(given_key or load_secrets().get("rig_gateway_key", ""))
 
 
 def _keep_key(given_key: str) -> None:

@@ -40,12 +40,15 @@ def read_wishes(settings: Settings) -> Wishes:
     raise settings.refusal("rig_driver_release", f"one of {allowed}, or a record of repo, commit, version and checksum")
 
 
-def read_patches(settings: Settings) -> tuple[Patch, ...]:
+def patch_files(settings: Settings) -> list[Path]:
     typed = settings.raw("rig_driver_patches")
     one_file = isinstance(typed, str) and Path(typed).expanduser().is_file()  # its name may hold a space
+    return [Path(name).expanduser() for name in ((typed,) if one_file else settings.words("rig_driver_patches"))]
+
+
+def read_patches(settings: Settings) -> tuple[Patch, ...]:
     patches = []
-    for name in (typed,) if one_file else settings.words("rig_driver_patches"):
-        path = Path(name).expanduser()
+    for path in patch_files(settings):
         try:
             content = path.read_bytes()
         except OSError as error:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from ...module_utils import store
 from ...module_utils.errors import RigError
 from ...module_utils.fleet import record as fleet
+from ...module_utils.remembered.record import digest
 from ...module_utils.serve import gateway as files
 from ...module_utils.serve import sockets, units
 from ...module_utils.serve.gateway import Gateway, literal_pattern
@@ -134,7 +135,7 @@ def read_gateway(context: Context) -> Gateway | None:
     address = _address(settings)
     port = settings.integer("rig_gateway_port", 1, 65535) or 0
     certificate, private_key = _tls(settings)
-    needs_key = bool(_key(settings)) or not address.is_loopback
+    needs_key = bool(_key(settings)) or "rig_gateway_key" in settings.on_rig or not address.is_loopback
     if not settings.flag("rig_gateway_enabled"):
         return None
     host = (context.rig.host.name or "localhost") if address.is_unspecified else _bracketed(str(address))
@@ -163,7 +164,8 @@ def _key_stands(context: Context) -> bool:
     kept, given = context.snapshot.files.get(str(files.KEY_PATH)), _key(context.settings)
     if kept is None or (kept.mode, kept.owner) != (0o600, 0):
         return False
-    return not given or kept.sha256 == hashlib.sha256(files.key_file(given)).hexdigest()
+    wanted = digest(given) if given else context.settings.on_rig.get("rig_gateway_key")
+    return not wanted or kept.sha256 == wanted
 
 
 def _address(settings: Settings) -> ipaddress.IPv4Address | ipaddress.IPv6Address:

@@ -8,3 +8,6 @@
 - name: Leave a machine with no NVIDIA card as it is
   ansible.builtin.include_tasks: no_card.yml
   when: _rig_preflight_step.gpu_count == 0
+
+- name: Remember what was set with -e
+  gpurig.llm.rig_remember:

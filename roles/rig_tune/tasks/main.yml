@@ -26,3 +26,6 @@
   gpurig.llm.rig_stop:
     msg: "{{ _rig_tune_news.results[-1].cause }}"
   when: _rig_tune_news.results[-1].cause is defined
+
+- name: Remember what was set with -e
+  gpurig.llm.rig_remember:

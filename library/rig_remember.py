@@ -1,0 +1,63 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: rig_remember
+short_description: Keep on the rig what was set with -e
+description:
+  - Compares on the controller with the survey of M(gpurig.llm.rig_decide), so it costs no round trip where the rig
+    knows it all already. In check mode it stores nothing.
+  - A setting is untried until its step has applied it. If that step fails, M(gpurig.llm.rig_report) gives it up.
+author: The gpurig maintainers
+extends_documentation_fragment: [gpurig.llm.turn]
+options:
+  state:
+    description:
+      - V(given) keeps the settings that have passed the checks, as untried. V(applied) marks those of the steps that
+        have run. V(rolled_back) forgets the driver settings that would undo a rollback.
+    type: str
+    choices: [given, applied, rolled_back]
+    default: given
+  record:
+    description: Filled in by the action plugin.
+    type: str
+  secrets:
+    description: Filled in by the action plugin.
+    type: str
+"""
+
+EXAMPLES = r"""
+- name: Remember what was set with -e
+  gpurig.llm.rig_remember:
+"""
+
+RETURN = ""
+
+import json
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.module import run_module
+from ..module_utils.plain import from_plain
+from ..module_utils.remembered.record import Remembered, keep
+
+ARGUMENTS = {
+    "state": {"type": "str", "choices": ["given", "applied", "rolled_back"], "default": "given"},
+    "record": {"type": "str", "no_log": True},  # a server's arguments or environment may hold a secret
+    "secrets": {"type": "str", "no_log": True},
+}
+
+
+def remember(module: AnsibleModule) -> dict[str, Any]:
+    if not module.check_mode:
+        keep(from_plain(Remembered, json.loads(module.params["record"])), json.loads(module.params["secrets"]))
+    return {"changed": True}
+
+
+def main() -> None:
+    run_module(ARGUMENTS, remember)
+
+
+if __name__ == "__main__":
+    main()

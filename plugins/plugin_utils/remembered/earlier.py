@@ -1,0 +1,134 @@
+"""What an earlier run evidently chose, on a rig that was set up before settings were remembered.
+
+Where a run with the settings known so far would change the rig, the earlier one must have been given something else.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+from ...module_utils.driver.look import DriverLook
+from ...module_utils.driver.record import Setup
+from ...module_utils.errors import RigError
+from ...module_utils.plain import from_plain
+from ...module_utils.power.look import PowerLook
+from ...module_utils.power.record import Held
+from ...module_utils.remembered.look import RememberedLook, Served
+from ...module_utils.remembered.record import Remembered
+from ...module_utils.serve.units import TEMPLATE_PATH
+from ..action import ModuleFailedError
+from ..context import Context
+from ..driver.choice import choose
+from ..driver.wishes import read_patches
+from ..planner.plan import Plan
+from ..settings import Settings
+from ..steps import platform, power
+from ..steps.plan import think
+from .recall import served_sources
+from .rules import in_force, without
+
+Found = Iterator[tuple[str, Any]]
+
+
+def infer(context: Context) -> dict[str, Any]:
+    """Each probe sees what those before it found."""
+    seen = context.look("remembered", RememberedLook)
+    found: dict[str, Any] = {}
+    for probe in (_models, *map(_as_served, _WAYS_OF_SERVING), _driver, _platform, _power, _monitor):
+        with suppress(RigError, ModuleFailedError):  # the step itself will say what is wrong
+            found |= probe(_with(context, found), seen)
+    return found
+
+
+def _with(context: Context, settings: dict[str, Any]) -> Context:
+    return replace(context, settings=Settings({**context.settings.given, **settings}))
+
+
+def _models(context: Context, seen: RememberedLook) -> Found:
+    sources = served_sources(context.looks)
+    if sources:
+        yield from zip(("rig_serve_model", "rig_serve_draft_model"), sources[0], strict=False)
+    elif seen.was_set_up and str(TEMPLATE_PATH) in context.snapshot.files:
+        yield "rig_serve_backend", "none"
+    if sources[1:] and "rig_serve_second" not in context.settings.given:
+        yield "rig_serve_second", {"model": sources[1][0], "name": seen.served[1].name}
+
+
+_WAYS_OF_SERVING: dict[str, Callable[[Plan], Any]] = {
+    "backend": lambda plan: plan.backend,
+    "name": lambda plan: plan.served_name,
+    "replicas": lambda plan: len(plan.instances),
+    "context": lambda plan: plan.context,
+}
+
+
+def _as_served(way: str) -> Callable[[Context, RememberedLook], Found]:
+    def probe(context: Context, seen: RememberedLook) -> Found:
+        served: Served
+        for served, plan in zip(seen.served[:1], think(context) if seen.served else (), strict=False):
+            name, value = f"rig_serve_{way}", getattr(served, way)
+            if _WAYS_OF_SERVING[way](plan) != value and think(_with(context, {name: value}))[0].fits:
+                yield name, value
+
+    return probe
+
+
+def driver_options(setup: Setup | None) -> dict[str, str]:
+    """As rig_driver_options takes them, without the one that gpurig adds for a desktop."""
+    options = setup.options.items() if setup else ()
+    return {module: text for module, text in options if (module, text) != ("nvidia_drm", "modeset=1")}
+
+
+def _driver(context: Context, seen: RememberedLook) -> Found:
+    current = context.look("driver", DriverLook).state.current
+    if "rig_driver_registry" not in context.settings.given:  # its keys are among the options
+        yield "rig_driver_options", driver_options(current)
+    if current.build.release.patched if current else not seen.was_set_up:
+        return
+    coming = choose(context).release
+    if coming and coming.patched:
+        yield "rig_driver_release", "stock" if current else "keep"
+
+
+def _platform(context: Context, seen: RememberedLook) -> Found:
+    if seen.was_set_up:
+        decision = platform.decide(context)
+        if decision.passthrough == "present" and not context.looks["boot"]["passthrough"]["ours"]:
+            yield "rig_platform_iommu", "keep"
+        if decision.acs_gpus and "/etc/systemd/system/gpurig-acs.service" not in context.snapshot.files:
+            yield "rig_platform_acs", "keep"
+
+
+def _power(context: Context, seen: RememberedLook) -> Found:
+    held = context.look("power", PowerLook).held
+    coming = from_plain(Held, json.loads(power.decide(context).record))
+    if seen.was_set_up and coming.limits and not held.limits:
+        yield "rig_power_limit", "keep"
+    changing = [(was, now) for now in coming.limits if (was := held.of(now.uuid)) and not was.untuned_watts]
+    if watts := {was.uuid: was.watts or "keep" for was, now in changing if was.watts != now.watts}:
+        yield "rig_power_limit", watts
+    here = (limit for gpu in context.gpus if (limit := held.of(gpu.uuid)))
+    yield "rig_power_clocks", {one.uuid: ",".join(map(str, one.clocks_mhz)) for one in here if one.clocks_mhz} or None
+
+
+def _monitor(context: Context, seen: RememberedLook) -> Found:
+    timer = context.snapshot.units.get("gpurig-watch.timer")
+    if seen.was_set_up and timer and timer.exists and not timer.enabled:
+        yield "rig_monitor", False
+
+
+def after_rollback(context: Context, record: Remembered) -> Remembered:
+    """Without the driver settings that the driver it went back to was not made from."""
+    setup = context.look("driver", DriverLook).state.current
+    undone = ["rig_driver_release", "rig_driver_options", "rig_driver_registry", "rig_driver_patches"]
+    with suppress(RigError):
+        patches = read_patches(Settings(in_force(record)))
+        if setup and setup.build.patches == tuple(hashlib.sha256(patch.content).hexdigest() for patch in patches):
+            undone.remove("rig_driver_patches")
+    record, options = without(record, undone), driver_options(setup)
+    return replace(record, inferred={**record.inferred, **({"rig_driver_options": options} if options else {})})

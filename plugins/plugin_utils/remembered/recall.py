@@ -1,0 +1,50 @@
+"""A run's settings: -e, then the inventory, then what the rig remembers, then the defaults."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from ...module_utils.remembered.record import Remembered
+from ..settings import Settings, declared, is_secret
+from .rules import MODEL, in_force, with_given
+from .typed import Typed
+
+
+def recall(typed: Typed, record: Remembered, looks: Mapping[str, Any]) -> Settings:
+    record = with_given(record, dict.fromkeys(typed.forgotten))
+    remembered = in_force(record, typed.settings.given.get(MODEL))
+    given = {**{name: value for name, value in remembered.items() if name not in typed.names}, **typed.settings.given}
+    if MODEL not in given and (served := served_sources(looks)):  # the default is for a rig that serves nothing
+        given[MODEL] = served[0][0]
+    digests = _seen(looks, "remembered").get("digests", {})
+    return Settings(given, {name: digests.get(name, "") for name in record.secrets if name not in typed.names})
+
+
+def served_sources(looks: Mapping[str, Any]) -> list[list[str]]:
+    """Of each served model and its draft. One whose origin the rig has lost goes by its path."""
+    sources = {model["path"]: model["source"] for model in _seen(looks, "models").get("models", ())}
+    served = _seen(looks, "remembered").get("served", ())
+    return [[sources.get(path, path) for path in model["paths"]] for model in served if model["paths"]]
+
+
+def _seen(looks: Mapping[str, Any], area: str) -> Mapping[str, Any]:
+    seen = looks.get(area)
+    return seen if isinstance(seen, Mapping) else {}
+
+
+def as_chosen(found: Mapping[str, Any]) -> dict[str, Any]:
+    """A value that is the default was no choice."""
+    return {name: value for name, value in found.items() if value not in (None, declared()[name].get("default"))}
+
+
+def from_evidence(found: Mapping[str, Any], typed: Typed) -> Remembered:
+    """What the inventory sets may well have come from there, and goes when its line does."""
+    chosen = {name: value for name, value in as_chosen(found).items() if not typed.in_inventory(name)}
+    if MODEL in typed.extra and MODEL not in found:  # whoever names a model now wants it served
+        chosen.pop("rig_serve_backend", None)
+    return Remembered(
+        inferred={name: value for name, value in chosen.items() if not is_secret(name)},
+        inferred_for=str(found.get(MODEL) or typed.settings.given.get(MODEL, "")),
+        secrets=tuple(filter(is_secret, chosen)),
+    )
