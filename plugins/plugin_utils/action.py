@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import os
 import re
 from functools import cached_property
 from pathlib import Path
@@ -12,6 +14,7 @@ from ansible.template import trust_as_template
 from ansible.utils.display import Display
 
 from ..module_utils.errors import RigError
+from ..module_utils.network import proxy_among
 from ..module_utils.plain import from_plain
 from ..module_utils.remembered.record import Remembered
 from .command import pack, pynvml_source
@@ -101,6 +104,9 @@ class RigAction(ActionBase):
         """Run one of our modules on the rig."""
         if f"{COLLECTION}.nvml" in (_MODULES / f"{module}.py").read_text():
             arguments = {**arguments, "pynvml": pack(pynvml_source())}
+        # sudo would drop it. As an argument, a password in it stays out of `ps` and sudo's log.
+        if self._connection.transport == "local" and (proxy := proxy_among(os.environ)):
+            arguments = {**arguments, "proxy": pack(json.dumps(proxy).encode())}
         result = self._in_turn(module, arguments)
         # A module that failed may have got half way.
         if (result.get("changed") or result.get("failed")) and not self._task.check_mode:
