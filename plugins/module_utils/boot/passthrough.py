@@ -51,11 +51,13 @@ class Passthrough:
         self.images = [image for image in images if unified.cmdline_in(image.path)]  # the others take an entry's
         try:
             self.record = store.load(root / RECORD, Record)
+        except store.MisfitRecordError:
+            raise
         except store.DamagedRecordError:
             self.record = Record()
 
     def state(self) -> State:
-        ours = self.record is not None or any(map(Path.exists, self.drop_ins))
+        ours = self.record is not None or any(path.exists() and made.is_ours(path) for path in self.drop_ins)
         if not (loader := self.loader):
             return State(configured=cmdline.has_passthrough(self.running), ours=ours)
         menu = self._menu(loader)
