@@ -1,4 +1,7 @@
-"""Writes plugins/plugin_utils/locks/: every package of a Python pin, with the checksums of its x86-64 Linux files."""
+"""Writes plugins/plugin_utils/locks/: every package of a Python pin, with the checksums of its x86-64 Linux files.
+
+With names, only those. A changed lock reinstalls that backend on every rig.
+"""
 
 import subprocess
 import sys
@@ -12,6 +15,7 @@ PYTHONS = ("3.11", "3.12", "3.13")
 WANTED = {
     "vllm": ["vllm==0.36.0"],
     "ray": ["ray==2.61.0"],
+    "cohere_melody": ["cohere-melody==0.15.3"],
     "load_tool": ["llama-benchy==0.4.0"],
     "cuda_toolkit": [
         "cuda-toolkit[cccl,crt,cublas,cudart,curand,cusolver,cusparse,nvcc,nvrtc,nvvm]==13.2.2",
@@ -47,5 +51,5 @@ def lock(requirements: list[str]) -> str:
 
 
 if __name__ == "__main__":
-    for name, wanted in WANTED.items():
-        (LOCKS / f"{name}.txt").write_text(lock(wanted))
+    for name in sys.argv[1:] or WANTED:
+        (LOCKS / f"{name}.txt").write_text(lock(WANTED[name]))

@@ -67,6 +67,7 @@ PINS = {
     ),
     "vllm": Pin("0.36.0", requirements=locked("vllm"), python=_PYTHON),
     "ray": Pin("2.61.0", requirements=locked("ray")),  # beside vLLM, on the rigs of a cluster
+    "cohere_melody": Pin("0.15.3", requirements=locked("cohere_melody")),  # beside vLLM, for its Cohere parsers
     "sglang": Pin(
         "1.0.1",
         requirements=("sglang==1.0.1",),
@@ -97,6 +98,24 @@ PINS = {
 }
 
 
+# gpt-oss's chat library would download this as it starts. The checksum is the one that the library itself demands.
+HARMONY_VOCABULARY = Archive(
+    "https://openaipublic.blob.core.windows.net/encodings/o200k_base.tiktoken",
+    "446a9538cb6c348e3516120d7c08b09f57c36495e2acfffe59a5bf8b0cfb1a2d",
+)
+
+
+def repinned(settings: Settings) -> tuple[str, ...]:
+    """The backends of which the owner has chosen another release, so that what is known of ours may not hold."""
+
+    def is_ours(name: str, pin: Pin) -> bool:
+        ours = PINS[name]
+        same = (pin.version, pin.archives, pin.ref) == (ours.version, ours.archives, ours.ref)
+        return same and pin.requirements in (ours.requirements, (f"{name}=={ours.version}",))
+
+    return tuple(name for name, pin in read_pins(settings).items() if not is_ours(name, pin))
+
+
 def read_pins(settings: Settings) -> dict[str, Pin]:
     pins = dict(PINS)
     for typed, changes in settings.mapping("rig_serve_pins").items():
@@ -115,7 +134,7 @@ def _changed(name: str, changes: Any) -> Pin:
     plain = to_plain(PINS[name])
     # A new version alone must not install the old one under its name.
     if changes.get("version", plain["version"]) != plain["version"]:
-        if name in ("vllm", "sglang", "ray"):
+        if name in ("vllm", "sglang", "ray", "cohere_melody"):
             plain["requirements"] = [f"{name}=={changes['version']}"]
         elif old := [key for key in ("archives", "ref", "requirements") if plain[key] and key not in changes]:
             raise RigError(f"{where} has a new version, so it also needs that version's {' and '.join(old)}.")

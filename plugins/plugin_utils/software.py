@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
+from ..module_utils.driver.record import branch_of
 from ..module_utils.paths import CACHE
 from ..module_utils.serve.fetch import Download
 from ..module_utils.serve.install import Software
 from ..module_utils.serve.installed import BACKENDS
+from ..module_utils.tune.record import TuneLook
 from .context import Context
-from .pins import Archive, Pin, read_pins
+from .pins import Archive, Pin, read_pins, repinned
+from .planner.plan import Plan
 
 TOOLKIT = "cuda_toolkit"
+CUDA_13_DRIVER = 580
 # The fields of a pin that make a backend another one. So do its plugin, its toolkit and the cards it is compiled for.
 REINSTALLING_FIELDS = ("version", "archives", "repo", "ref", "requirements", "python")
 
 
 def software_for(
-    context: Context, backend: str, plugin: Mapping[str, str], *, with_ray: bool = False
+    context: Context, backend: str, plugin: Mapping[str, str], *, beside: Sequence[str] = (), from_source: bool = False
 ) -> tuple[Software, tuple[Download, ...]]:
-    """The backend, and the archives that must be here before it is installed."""
+    """The backend, and the archives that must be here before it is installed. `beside` names further pins."""
     pins = read_pins(context.settings)
-    pin = replace(pins[backend], archives=()) if builds_llama_cpp(context, backend) else pins[backend]
-    if with_ray:
-        pin = _joined(pin, pins["ray"])
+    pin = replace(pins[backend], archives=()) if from_source else pins[backend]
+    for name in beside:
+        pin = _joined(pin, pins[name])
     downloads = tuple(Download(context.mirrored(item.url), _cached(item), item.sha256) for item in pin.archives)
     software = _placed(context, backend, pin, plugin, None if pin.archives else pins[TOOLKIT])
     return replace(software, toolkit=_placed(context, TOOLKIT, pins[TOOLKIT], {}, None)), downloads
@@ -38,8 +42,22 @@ def _joined(pin: Pin, extra: Pin) -> Pin:
     return replace(pin, requirements=(*pin.requirements, *added))
 
 
-def builds_llama_cpp(context: Context, backend: str) -> bool:
-    return context.settings.choice("rig_serve_build", ("release", "source")) == "source" and backend == "llama_cpp"
+def llama_cpp_build(context: Context) -> str:
+    """auto is settled as release where a build of ours could not run, or the owner has pinned their own."""
+    asked = context.settings.choice("rig_serve_build", ("auto", "release", "source"))
+    running = context.rig.driver.version
+    closed = "llama_cpp" in repinned(context.settings) or (running and branch_of(running) < CUDA_13_DRIVER)
+    return "release" if asked == "auto" and closed else asked
+
+
+def builds_from_source(context: Context, plan: Plan, installed: Collection[str]) -> bool:
+    """Under auto a build that the rig has is kept. tune.yml, which installs nothing, tries every split on it."""
+    if plan.backend != "llama_cpp" or (build := llama_cpp_build(context)) == "release":
+        return False
+    if build == "source" or software_for(context, plan.backend, {}, from_source=True)[0].folder in installed:
+        return True
+    on_trial = bool(context.looks.get("tune")) and context.look("tune", TuneLook).supposed
+    return plan.additions.nccl and not on_trial
 
 
 def _placed(context: Context, name: str, pin: Pin, plugin: Mapping[str, str], toolkit: Pin | None) -> Software:

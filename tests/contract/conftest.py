@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+from functools import cache
 from itertools import product
 from pathlib import Path
 
@@ -17,26 +18,41 @@ from tests.support.planning import plans
 _UV = Path(sys.executable).with_name("uv")
 # GPU kernels and renderers that the argument parser never imports.
 _NOT_NEEDED = "sgl-deep-ep sgl-deep-gemm sgl-deepseek-recipe sgl-fa3 sgl-flash-mla sglang-kernel tml-renderers"
+_BESIDE = {"vllm": PINS["cohere_melody"].requirements}
+_WITHOUT_NETWORK = ("unshare", "--map-root-user", "--net")
 _QUIET = {"HF_HUB_OFFLINE": "1", "VLLM_NO_USAGE_STATS": "1", "DO_NOT_TRACK": "1", "VLLM_TARGET_DEVICE": "cpu"}
 
 
 @pytest.fixture(scope="session")
-def probe():
-    """Runs a script of probes/ in the pinned release's own environment, with JSON in and out."""
+def run_in():
+    """Runs Python in the pinned release's own environment, and gives what it printed."""
 
-    def run(backend, script, given, **env):
+    @cache
+    def python_of(backend):
         home = CACHE / "contract" / f"{backend}-{PINS[backend].version}"
         subprocess.run([_UV, "venv", "--quiet", "--allow-existing", "--python", sys.executable, home], check=True)
         (home / "excludes.txt").write_text(_NOT_NEEDED.replace(" ", "\n"))
-        (home / "requirements.txt").write_text("\n".join(PINS[backend].requirements))
+        (home / "requirements.txt").write_text("\n".join((*PINS[backend].requirements, *_BESIDE.get(backend, ()))))
         install = [_UV, "pip", "install", "--quiet", "--python", home, "--excludes", home / "excludes.txt"]
         subprocess.run([*install, "--requirements", home / "requirements.txt"], check=True)
-        command = [home / "bin/python", Path(__file__).parent / "probes" / script]
-        done = subprocess.run(
-            command, input=json.dumps(given), capture_output=True, text=True, env=os.environ | _QUIET | env
-        )
+        return home / "bin/python"
+
+    def run(backend, *arguments, text="", offline=False, **env):
+        command = [*(_WITHOUT_NETWORK if offline else ()), python_of(backend), *arguments]
+        done = subprocess.run(command, input=text, capture_output=True, text=True, env=os.environ | _QUIET | env)
         assert done.returncode == 0, done.stderr[-3000:]
-        return json.loads(done.stdout.splitlines()[-1])
+        return done.stdout
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def probe(run_in):
+    """Runs a script of probes/, with JSON in and out."""
+
+    def run(backend, script, given, **options):
+        printed = run_in(backend, Path(__file__).parent / "probes" / script, text=json.dumps(given), **options)
+        return json.loads(printed.splitlines()[-1])
 
     return run
 

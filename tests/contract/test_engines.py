@@ -5,23 +5,35 @@ from pathlib import Path
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import NUMBERED_DEVICES, Rung
 from ansible_collections.gpurig.llm.plugins.module_utils.store import write_atomically
+from ansible_collections.gpurig.llm.plugins.plugin_utils.backends import catalog
 from ansible_collections.gpurig.llm.plugins.plugin_utils.backends.parsers import REASONING_PARSERS, TOOL_PARSERS
 from ansible_collections.gpurig.llm.plugins.plugin_utils.backends.vllm import PLUGIN_SWITCH
 from ansible_collections.gpurig.llm.plugins.plugin_utils.backends.vllm_plugin import plugin_files
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import think
 
-from tests.support.planning import AWQ, FP8, checkpoint, cluster, dense, experts, hybrid, small
+from tests.support.planning import AWQ, FP8, checkpoint, cluster, dense, experts, hybrid, option, plans, small
 
 WRONG = [{"argv": ["x", "serve", "--model", "/", "--no-such-flag"], "env": {}}]
-NOT_THEIRS = {PLUGIN_SWITCH, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}  # ours, and the driver's
+NOT_THEIRS = {PLUGIN_SWITCH, NUMBERED_DEVICES, "CUDA_VISIBLE_DEVICES", "CUDA_DEVICE_ORDER"}  # ours, and the driver's
 # Where each variable must be read, by how its name starts.
 READERS = {
     "NCCL_": "nvidia/nccl",
     "GLOO_": "torch/lib",
     "HF_": "huggingface_hub",
     "DO_": "huggingface_hub",
+    "TIKTOKEN_": "openai_harmony",
 }
+
+
+def of_every_family(backend, home):
+    """A launch for each family in each row of the parser tables, with a template that has the row's marker."""
+    rows = [(family or "other", row.marker) for row in (*TOOL_PARSERS, *REASONING_PARSERS) for family in row.families]
+    templates = {"opens <think>": "add_generation_prompt <think>", None: "{{ messages }}"}
+    for number, (family, marker) in enumerate(rows):
+        model = checkpoint(home / f"f{number}", small(model_type=family), template=templates.get(marker, marker))
+        yield plans("5090", model, backend=backend)[0].instances[0].launches[Rung.OFF]
 
 
 @pytest.fixture(scope="module", params=["vllm", "sglang"])
@@ -33,6 +45,7 @@ def checked(request, probe, every_launch, tmp_path_factory):
         for number, config in enumerate(configs)
     ]
     launches = every_launch(request.param, models, [{"draft_model": str(models[0])}])
+    launches += of_every_family(request.param, home)
     if request.param == "vllm":
         (head,) = think(cluster(["4x3090", "4x3090"], models[1])[0])
         launches = [*launches, *head.instances[0].launches.values()]
@@ -61,9 +74,22 @@ def test_the_real_parser_takes_every_command(checked):
 
 
 def test_every_parser_that_we_name_exists(checked):
-    backend, _, answer = checked
-    assert {getattr(row, backend) for row in TOOL_PARSERS} <= set(answer["tool_parsers"])
-    assert {getattr(row, backend) for row in REASONING_PARSERS} <= set(answer["reasoning_parsers"])
+    backend, launches, answer = checked
+    for table, flag, theirs in (
+        (TOOL_PARSERS, "--tool-call-parser", answer["tool_parsers"]),
+        (REASONING_PARSERS, "--reasoning-parser", answer["reasoning_parsers"]),
+    ):
+        ours = {getattr(row, backend) for row in table} - {""}
+        assert ours - {"auto"} <= set(theirs)
+        assert ours <= {option(launch.argv, flag) for launch in launches}  # so the real parser has been given each
+
+
+@pytest.mark.parametrize("backend", ["vllm", "sglang"])
+def test_every_family_that_we_give_a_parser_is_a_real_one(backend):
+    """test_models.py holds these lists to the real packages."""
+    known = catalog.read(backend).model_types
+    rows = (row for row in (*TOOL_PARSERS, *REASONING_PARSERS) if getattr(row, backend))
+    assert [name for row in rows for name in row.families if not any(each.startswith(name) for each in known)] == []
 
 
 def test_every_variable_that_we_set_is_read(checked):

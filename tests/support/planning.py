@@ -15,6 +15,18 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.steps import plan as st
 AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128}
 FP8 = {"quant_method": "fp8", "weight_block_size": [128, 128]}
 EXL3 = {"quant_method": "exl3", "bits": 4.0}
+_OWN_CODE = {"AutoConfig": "novel.Config", "AutoModel": "novel.Model", "AutoModelForCausalLM": "novel.Model"}
+_QWEN = {"model_type": "qwen2", "architectures": ["Qwen2ForCausalLM"]}
+_NOVEL = {"model_type": "novel", "architectures": ["NovelForCausalLM"]}
+# The ways in which a config.json names its implementation. tests/contract puts them to the real vLLM.
+LOADING = {
+    "native": _QWEN,
+    "native with spare code": {**_QWEN, "auto_map": _OWN_CODE},
+    "generic": {"model_type": "helium", "architectures": ["HeliumForCausalLM"]},
+    "unknown": _NOVEL,
+    "own model": {**_NOVEL, "auto_map": _OWN_CODE},
+    "own config": {**_QWEN, "model_type": "novel", "auto_map": _OWN_CODE},
+}
 
 
 def dense(layers=64, width=5120, heads=40, kv_heads=8, mlp=27648, quantisation=None, **others):

@@ -76,6 +76,7 @@ def _build(target: Path, model: Path) -> None:
         write_wheel(index, name, version, {}, requires=["lab-engine"], scripts={name: f"standins.vllm:{name}_main"})
     toolkit = {
         "nvidia/cu13/bin/nvcc": b"#!/bin/sh\necho 'Cuda compilation tools, release 13.2 (stand-in)'\n",
+        "nvidia/cu13/include/crt/math_functions.h": b"# if __GLIBC_PREREQ(2,42)\n",
         "nvidia/cu13/lib/libcudart.so.13": b"",
         "nvidia/nccl/lib/libnccl.so.2": b"",
     }
@@ -121,5 +122,11 @@ def _source_trees() -> dict[str, dict[str, str]]:
             "pyproject.toml": (trees / "tabbyapi.toml").read_text(),
             "main.py": _script("tabby").decode(),
         },
-        _FORK: {name: (trees / name).read_text() for name in ("build.sh", "launcher.sh")},
+        _FORK: {
+            **{name: (trees / name).read_text() for name in ("build.sh", "launcher.sh")},
+            "PROJECT_RELEASE.env": "FORK_RELEASE=lab\n",
+            "tools/docker_runtime.sh": "VLLM_RUNTIME_BACKEND=${VLLM_RUNTIME_BACKEND:-docker}\n",
+            "profiles/lab/short.env": "MAX_MODEL_LEN=512\nMAX_NUM_SEQS=1\n",
+            "vllm/__init__.py": "",
+        },
     }

@@ -19,6 +19,7 @@ from .installed import RECORD_NAME, Installed, installed_in
 
 COMMITS_PATH = FOLDER / "commits.json"
 _BYTES_PER_BUILD_JOB = 3 << 30
+_COMPILING = {"UV_COMPILE_BYTECODE": "1"}  # a server cannot write here, and would compile its imports at each start
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ def install(software: Software, recipe: Recipe) -> None:
     files = (path for path in program.parent.iterdir() if path.is_file())
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
     run("sync", "--file-system", folder)
-    store.save(folder / RECORD_NAME, replace(record, sizes=sizes))
+    store.save(folder / RECORD_NAME, replace(record, sizes=sizes, has_bytecode=True))
     seal(folder)
 
 
@@ -123,7 +124,9 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 def _make_environment(software: Software, folder: Path) -> None:
-    pyenv.ensure_environment(folder / "venv", software.requirements, python=software.python, index=software.index)
+    pyenv.ensure_environment(
+        folder / "venv", software.requirements, python=software.python, index=software.index, env=_COMPILING
+    )
     for name, text in software.plugin.items():
         store.write_atomically(folder / "plugin" / name, text.encode())
 
@@ -165,6 +168,7 @@ def _build_environment(software: Software, record: Installed) -> dict[str, str]:
     return {
         **record.env,
         **pyenv.uv_settings(software.index),
+        **_COMPILING,
         "PATH": os.pathsep.join([*record.path, str(pyenv.uv(software.index).parent), os.environ["PATH"]]),
         "CMAKE_BUILD_PARALLEL_LEVEL": str(jobs),
     }

@@ -23,6 +23,7 @@ class Installed:
     commit: str | None = None
     toolkit: str | None = None  # the folder of the CUDA toolkit that it needs
     sizes: dict[str, int] = field(default_factory=dict)  # of its programs and libraries
+    has_bytecode: bool = False  # version 0.1.0 compiled none
 
 
 def installed_in(folder: Path) -> Installed | None:

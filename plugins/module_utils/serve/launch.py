@@ -5,6 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from enum import Enum
 
+NUMBERED_DEVICES = "GPURIG_NUMBERED_DEVICES"  # in a launch's variables: give the program its cards by number
+
 
 class Rung(str, Enum):
     """How far cards may talk to each other, from the safest up."""

@@ -4,14 +4,13 @@ from __future__ import annotations
 
 import os
 import shutil
-import subprocess
 from pathlib import Path
 from typing import NoReturn
 
 from .. import store
 from ..errors import RigError
 from ..fleet.ray import run_node
-from . import ollama, sockets
+from . import devices, fork, ollama, sockets
 from .deployment import Server
 from .installed import installed_in
 from .rungs import DESCRIPTIONS, choose
@@ -34,9 +33,10 @@ def launch(server: Server) -> NoReturn:
         (server.working_folder / name).write_text(text, encoding="utf-8")
     _forget_peer_tests()
     search_path = os.pathsep.join([*software.path, os.environ["PATH"]])
-    environment = {**os.environ, **software.env, "PATH": search_path, **recipe.env}
+    bytecode = {} if software.has_bytecode else {"PYTHONPYCACHEPREFIX": str(Path.home() / ".cache/bytecode")}
+    environment = {**os.environ, **bytecode, **software.env, "PATH": search_path, **recipe.env}
     program = shutil.which(recipe.argv[0], path=search_path) or recipe.argv[0]
-    argv = [program, *recipe.argv[1:]]
+    argv, environment = devices.numbered([program, *recipe.argv[1:]], environment)
 
     if server.instance.node:
         run_node(server.instance.node, argv if server.instance.port else None, environment)
@@ -44,7 +44,7 @@ def launch(server: Server) -> NoReturn:
         environment.update(ollama.prepare_store(server))
         ollama.load_when_up(server, program, environment)
     if server.backend == "vllm_2080ti":
-        _follow_daemon(argv, environment, server.working_folder / "logs")
+        fork.run(argv, environment, server.working_folder)
     os.execve(program, argv, environment)
 
 
@@ -61,14 +61,3 @@ def _forget_peer_tests() -> None:
     """vLLM and SGLang would trust their own P2P test for ever, whatever driver or slot has changed since."""
     for cache in Path.home().glob(".cache/*/gpu_p2p_access_cache_for_*.json"):
         cache.unlink()
-
-
-def _follow_daemon(argv: list[str], environment: dict[str, str], logs: Path) -> NoReturn:
-    """The fork's launcher detaches its server and exits. Stay in its place, passing its log to the journal."""
-    status = subprocess.run(argv, env={**environment, "LOG_DIR": str(logs)}, stdin=subprocess.DEVNULL).returncode
-    log_files = [str(path) for path in logs.glob("*.log")]
-    pids = [path.read_text().strip() for path in logs.glob("*.pid")]
-    if status or not pids:
-        subprocess.run(["tail", "--lines=200", os.devnull, *log_files])
-        raise RigError(f"Error: the fork's launcher ended with status {status} and left no server.")
-    os.execvp("tail", ["tail", "--quiet", "--lines=+1", "--follow", f"--pid={pids[0]}", *log_files])

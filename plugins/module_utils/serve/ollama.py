@@ -18,6 +18,7 @@ from .deployment import DEPLOYMENT_PATH, Server, read
 from .identity import weights_of
 
 _STORES = Path("/var/cache/gpurig-serve/ollama")  # replicas share a store, so there is one copy
+_LOAD_WAIT_S = 86_400  # Ollama stops loading if its client leaves. OLLAMA_LOAD_TIMEOUT is what limits it
 
 
 def _store_of(server: Server) -> Path:
@@ -42,7 +43,7 @@ def load_when_up(server: Server, program: str, environment: dict[str, str]) -> N
         while models_at(server.instance.port) is None:
             time.sleep(0.2)
         _import_model(server, program, environment)
-        with request(server.instance.port, "/api/generate", {"model": server.model}) as response:
+        with request(server.instance.port, "/api/generate", {"model": server.model}, _LOAD_WAIT_S) as response:
             response.read()
     except (RigError, OSError, subprocess.CalledProcessError) as error:
         print(f"Error: Ollama did not load the model: {error}", flush=True)

@@ -13,6 +13,7 @@ from ...module_utils.rig import Gpu
 from ...module_utils.serve.launch import Launch, Rung
 from ..planner.fit import Fit, Layout, Load
 from ..planner.hardware import available_bytes, generation, kind
+from ..planner.plan import Additions
 from ..planner.wishes import Wishes
 from .needs import Needs
 
@@ -67,6 +68,7 @@ class Backend(ABC):
     can_skip_vision: ClassVar[bool] = False
     trims_windows: ClassVar[bool] = True  # sliding layers keep only their window
     mixed_cache_margin: ClassVar[float] = 1  # for a model with layers of several kinds
+    slack_bytes: ClassVar[int] = 0  # left free when spare memory is spent, where the overhead is only a low estimate
     batch_tokens: ClassVar[int] = 2048  # of a prompt, in one step
     kv_element_bytes: ClassVar[Mapping[int, float]] = {16: 2, 8: 34 / 32, 4: 18 / 32}
 
@@ -110,6 +112,13 @@ class Backend(ABC):
         """Refuse text that would not arrive intact."""
         if not name.isprintable() or self.tidy_name(name) != name:
             raise RigError(f"{self.needs.title} cannot serve a model as {name!r}. Set rig_serve_name to a plainer one.")
+
+    def additions(self, job: Job) -> Additions:
+        return Additions()
+
+    def obstacle(self, model: Model, wishes: Wishes) -> str | None:
+        """Why it would not start with this model, on any card."""
+        return self.model_rule(model)
 
     def model_rule(self, model: Model) -> str | None:
         """Why it cannot load this model, though it reads the format."""

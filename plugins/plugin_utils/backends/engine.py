@@ -6,16 +6,25 @@ from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
 from ...module_utils.cards import GIB, MIB, Architecture
-from ...module_utils.models.model import Model
+from ...module_utils.models.model import Model, ModelFile
+from ...module_utils.paths import MODELS
 from ...module_utils.rig import Gpu
+from ...module_utils.serve.launch import NUMBERED_DEVICES
+from ..pins import HARMONY_VOCABULARY
 from ..planner.fit import Layout, Load
 from ..planner.hardware import generation
+from ..planner.plan import Additions
+from ..planner.wishes import Wishes
+from . import catalog
 from .backend import LOOPBACK, Backend, Job
 from .parsers import REASONING_PARSERS, TOOL_PARSERS, Parser, find_parser
 from .sharding import broken_rules, needs_whole_experts
 
-GLOO_ON_LOOPBACK = {"GLOO_SOCKET_IFNAME": "lo"}
-
+_MOST_UUIDS = 5  # the file that keeps the result of their P2P test is named for the devices, and a name has 255 bytes
+_VOCABULARY_FOLDER = MODELS / "openai/o200k_base" / HARMONY_VOCABULARY.sha256[:12]
+_VOCABULARY = ModelFile(
+    str(_VOCABULARY_FOLDER / "o200k_base.tiktoken"), 3_613_922, HARMONY_VOCABULARY.url, HARMONY_VOCABULARY.sha256
+)
 _FOREIGN_METHODS = {"mlx": "is for Apple's MLX", "exl2": "is for ExLlamaV2, which TabbyAPI has dropped"}
 _NO_FLOAT16 = ("gemma2", "gemma3", "gemma3_text", "glm4", "shieldgemma2")
 _MTP_FAMILIES = ("qwen3_5", "qwen3_next", "deepseek_v3", "glm4_moe")
@@ -27,8 +36,11 @@ class Engine(Backend):
     cheap_pipeline = False
     embeddings_on_gpu = True
     kv_element_bytes: ClassVar[Mapping[int, float]] = {16: 2, 8: 1}
-    mixed_cache_margin = 1.2  # all kinds of layer share pages of one size, which wastes some of each
+    mixed_cache_margin = 1.07  # each kind of layer is padded to a whole number of groups: at most 6.25% in real logs
+    slack_bytes = 3 * GIB // 4
     runtime_bytes: ClassVar[int] = 3 * GIB // 2  # PyTorch's CUDA context, workspaces and captured graphs
+    drafting_bytes: ClassVar[int] = 512 * MIB
+    runs_own_code_unasked: ClassVar[bool] = False  # for a model that it has no implementation of
 
     def users(self, crowded: bool) -> tuple[int, int]:
         return (16, 128) if crowded else (4, 32)
@@ -39,8 +51,13 @@ class Engine(Backend):
         activations = 2 * self.batch_tokens * (3 * widest + 6 * shape.width)
         sampling = 16 * load.users * shape.vocabulary * last
         nccl = 384 * MIB * (len(layout.gpus) > 1)
-        extras = GIB * load.vision + 512 * MIB * bool(load.mtp or load.draft)
+        extras = GIB * load.vision + self.drafting_bytes * bool(load.mtp or load.draft)
         return self.runtime_bytes + activations + sampling + nccl + extras
+
+    def obstacle(self, model: Model, wishes: Wishes) -> str | None:
+        known = catalog.applying(self.name, wishes)
+        lacking = known and known.rule(model, wishes, self.needs.title, self.runs_own_code_unasked)
+        return self.model_rule(model) or lacking or None
 
     def model_rule(self, model: Model) -> str | None:
         foreign = _FOREIGN_METHODS.get(model.weights.method)
@@ -49,6 +66,8 @@ class Engine(Backend):
     def card_rule(self, model: Model, gpu: Gpu) -> str | None:
         if rule := super().card_rule(model, gpu):
             return rule
+        if is_deepseek_v4(model) and generation(gpu) < Architecture.HOPPER:
+            return "DeepSeek-V4's attention kernels need Hopper or Blackwell"
         if generation(gpu) != Architecture.TURING:
             return None
         if model.weights.method == "mxfp4":
@@ -56,6 +75,11 @@ class Engine(Backend):
         if model.shape.family in _NO_FLOAT16:
             return f"it has no bfloat16, and {model.shape.family} overflows float16; llama_cpp runs a GGUF copy on it"
         return None
+
+    def cache_rule(self, model: Model, gpu: Gpu, bits: int) -> str | None:
+        if bits == 16 and is_deepseek_v4(model):
+            return "DeepSeek-V4's attention kernels read only FP8"
+        return super().cache_rule(model, gpu, bits)
 
     def tensor_rule(self, model: Model, size: int) -> str | None:
         return next(broken_rules(model, size), None)
@@ -80,6 +104,21 @@ class Engine(Backend):
 
         return pick(job.wishes.tool_parser, TOOL_PARSERS), pick(job.wishes.reasoning_parser, REASONING_PARSERS)
 
+    def lacks_vocabulary(self, job: Job) -> bool:
+        """Whether it would have to download gpt-oss's, which a server cannot."""
+        return job.model.shape.family == "gpt_oss"
+
+    def additions(self, job: Job) -> Additions:
+        return Additions(files=(_VOCABULARY,) if self.lacks_vocabulary(job) else ())
+
+    def common_environment(self, job: Job) -> dict[str, str]:
+        env = {"GLOO_SOCKET_IFNAME": "lo"}
+        if self.lacks_vocabulary(job):
+            env["TIKTOKEN_ENCODINGS_BASE"] = str(_VOCABULARY_FOLDER)
+        if len(job.devices) > _MOST_UUIDS:
+            env[NUMBERED_DEVICES] = "1"
+        return env
+
     def common_options(self, job: Job, rung_allows_kernels: bool) -> dict[str, object]:
         tools, reasoning = self.parsers(job)
         return {
@@ -97,10 +136,17 @@ class Engine(Backend):
             yield "float16, since Turing cards have no bfloat16."
         if needs_whole_experts(job.model, job.fit.layout.tensor):
             yield "Experts are dealt out whole (expert parallelism), since a slice of one would cut its scales apart."
+        yield from catalog.doubts(job.model, job.wishes, self.name)
         wishes = (job.wishes.tool_parser, job.wishes.reasoning_parser)
         for what, name, wish in zip(("Tool calls are", "Reasoning is"), self.parsers(job), wishes, strict=True):
-            if name:
+            if name == "auto":
+                yield f"{what} read by the parser that {self.needs.title} picks from the chat template, if any."
+            elif name:
                 yield f"{what} read by the {name} parser: {'as asked' if wish else 'it suits this family of models'}."
+
+
+def is_deepseek_v4(model: Model) -> bool:
+    return model.shape.family.startswith("deepseek_v4")
 
 
 def on_turing(job: Job) -> bool:

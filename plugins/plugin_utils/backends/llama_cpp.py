@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from ...module_utils.models.model import Format, Model
 from ...module_utils.serve.launch import Launch, Rung
 from ..planner.fit import DRAFT_TOKENS, Layout
+from ..planner.plan import Additions
 from .backend import Job, flags
 from .ggml import Ggml
 from .needs import Needs
@@ -17,6 +18,12 @@ _TENSOR_FAMILIES = (
     *("gemma3", "gemma4", "gpt-oss", "glm4", "glm4moe", "phi3", "command-r", "seed_oss"),
 )
 _MTP_FAMILIES = ("qwen35", "qwen35moe")
+_OWN_ALL_REDUCE_CARDS = 2  # with more, a build without NCCL falls back to a slow exchange, and only warns
+_NCCL_REASONS = {
+    "auto": "llama.cpp is built on the rig for that. rig_serve_build: release skips the build, and may be slower.",
+    "source": "the build from source has it.",
+    "release": "the release build may lack it, and is then slower. rig_serve_build: source has it, from driver 580.",
+}
 
 
 class LlamaCpp(Ggml):
@@ -42,6 +49,9 @@ class LlamaCpp(Ggml):
     def has_fast_kernels(self, layout: Layout) -> bool:
         return True
 
+    def additions(self, job: Job) -> Additions:
+        return Additions(nccl=job.fit.layout.tensor > _OWN_ALL_REDUCE_CARDS)
+
     def command(self, job: Job, rung: Rung) -> Launch:
         load = job.fit.load
         options = {
@@ -60,5 +70,7 @@ class LlamaCpp(Ggml):
         return Launch(flags(options), {"GGML_CUDA_P2P": "1"} if job.own_kernels(rung) else {})
 
     def reasons(self, job: Job) -> Iterator[str]:
+        if self.additions(job).nccl:
+            yield f"Tensor mode on more than two cards needs NCCL: {_NCCL_REASONS[job.wishes.build]}"
         if job.model.markers:
             yield "llama.cpp reads tool calls and reasoning by the model's own chat template."

@@ -54,6 +54,7 @@ class Ollama(Ggml):
             "OLLAMA_NUM_PARALLEL": str(load.users),
             "OLLAMA_MAX_LOADED_MODELS": "1",
             "OLLAMA_KEEP_ALIVE": "-1",
+            "OLLAMA_LOAD_TIMEOUT": f"{job.wishes.start_timeout_s}s",
             "OLLAMA_FLASH_ATTENTION": "1",
             "OLLAMA_KV_CACHE_TYPE": CACHE_TYPES[load.kv_bits],
             "OLLAMA_SCHED_SPREAD": str(int(len(job.devices) > 1)),

@@ -7,21 +7,27 @@ from collections.abc import Mapping
 from typing import ClassVar
 
 from ...module_utils.cards import GIB, Architecture
-from ...module_utils.models.model import Format
+from ...module_utils.models.model import Format, Model
+from ...module_utils.rig import Gpu
 from ...module_utils.serve.launch import Launch, Rung
 from ..planner.fit import DRAFT_TOKENS, Layout
-from ..planner.hardware import total_bytes
+from ..planner.hardware import generation, headroom_bytes
 from .backend import LOOPBACK, Job, flags
-from .engine import GLOO_ON_LOOPBACK, Engine, partition
+from .engine import Engine, is_deepseek_v4, partition
 from .needs import Needs
 from .parsers import Parser
 from .sharding import needs_whole_experts
+
+_CONTEXT_BYTES = GIB // 2  # CUDA's own, which is gone before SGLang looks at what is free
 
 
 class Sglang(Engine):
     name = "sglang"
     needs = Needs("SGLang", "sglang", (Format.SAFETENSORS,), driver_floor=580, oldest=Architecture.AMPERE)
-    runtime_bytes = 5 * GIB // 2
+    runtime_bytes = _CONTEXT_BYTES + 13 * GIB // 4  # with the activations, about what it would keep back by itself
+    slack_bytes = 0
+    mixed_cache_margin = 1.2  # each kind of layer has a pool of its own
+    runs_own_code_unasked = True
     trims_windows = False  # it sizes their cache as a fixed part of the full layers'
     draft_vocabulary_slack = 0
     owned_flags: ClassVar[Mapping[str, str]] = {
@@ -39,13 +45,21 @@ class Sglang(Engine):
     def parser_name(self, parser: Parser) -> str:
         return parser.sglang
 
+    def card_rule(self, model: Model, gpu: Gpu) -> str | None:
+        if generation(gpu) == Architecture.AMPERE and model.weights.method == "fp8" and model.shape.experts:
+            return "SGLang runs FP8 experts only from Ada on; vllm runs them on Ampere too"
+        return super().card_rule(model, gpu)
+
     def has_fast_kernels(self, layout: Layout) -> bool:
         return layout.tensor in (2, 4, 8)
 
     def command(self, job: Job, rung: Rung) -> Launch:
         layout, load = job.fit.layout, job.fit.load
         cards = list(zip(layout.gpus, job.fit.memory, strict=True))
-        static = min((card.available_bytes - card.overhead_bytes) / total_bytes(gpu) for gpu, card in cards)
+        static = min(  # a part of what is free, not of the whole card
+            (card.available_bytes - card.overhead_bytes) / (card.available_bytes + headroom_bytes(gpu) - _CONTEXT_BYTES)
+            for gpu, card in cards
+        )
         options = {
             "--model-path": job.model.path,
             **self.common_options(job, job.own_kernels(rung)),
@@ -56,7 +70,7 @@ class Sglang(Engine):
             "--max-running-requests": load.users,
             "--chunked-prefill-size": self.batch_tokens,
             "--mem-fraction-static": math.floor(static * 1000) / 1000,
-            "--kv-cache-dtype": "fp8_e5m2" if load.kv_bits == 8 else None,
+            "--kv-cache-dtype": load.kv_bits == 8 and ("fp8_e4m3" if is_deepseek_v4(job.model) else "fp8_e5m2"),
             "--enable-p2p-check": job.own_kernels(rung),  # by default it takes P2P for granted
             "--enable-metrics": True,
         }
@@ -68,7 +82,11 @@ class Sglang(Engine):
                 "--speculative-eagle-topk": 1,
                 "--speculative-num-draft-tokens": DRAFT_TOKENS + 1,
             }
-        env = {**GLOO_ON_LOOPBACK, "SGLANG_HOST_IP": LOOPBACK}
+        env = {
+            **self.common_environment(job),
+            "SGLANG_HOST_IP": LOOPBACK,
+            "SGLANG_WARMUP_TIMEOUT": str(job.wishes.start_timeout_s),  # its first request compiles
+        }
         if layout.pipeline > 1:
             env["SGLANG_PP_LAYER_PARTITION"] = partition(job)
         if len({card.available_bytes for _, card in cards}) > 1:  # the plan has allowed for the difference

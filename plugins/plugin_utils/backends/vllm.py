@@ -5,28 +5,33 @@ from __future__ import annotations
 import json
 import math
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
-from ...module_utils.cards import Architecture
-from ...module_utils.models.model import Format, Model
+from ...module_utils.cards import GIB, Architecture
+from ...module_utils.models.model import Attention, Format, Model
 from ...module_utils.rig import Gpu
 from ...module_utils.serve.launch import Launch, Rung
 from ..planner.fit import DRAFT_TOKENS
 from ..planner.hardware import available_bytes, generation, headroom_bytes, total_bytes
+from ..planner.plan import Additions
 from .backend import LOOPBACK, Job, flags
-from .engine import GLOO_ON_LOOPBACK, Engine, on_turing, partition
+from .engine import Engine, on_turing, partition
 from .needs import Needs
 from .sharding import needs_whole_experts
 
 PLUGIN_SWITCH = "GPURIG_PCIE_ALL_REDUCE"
 
 _OWN_SWITCH_SIZES = (4, 8)  # two cards need no switch
+_MARGIN_BYTES = GIB  # it leaves this free beyond the peak that it measures, whatever it is told
+_FLASHINFER_HEAD_SIZES = (64, 128, 256, 512)
 
 
 class Vllm(Engine):
     name = "vllm"
     # On Blackwell its attention kernels are compiled from PTX, which an older driver rejects.
     needs = Needs("vLLM", "vllm", (Format.SAFETENSORS,), driver_floor=580, blackwell_driver_floor=595)
+    runtime_bytes = Engine.runtime_bytes + _MARGIN_BYTES
     can_skip_vision = True
     draft_vocabulary_slack: ClassVar[int | None] = 0
     owned_flags: ClassVar[Mapping[str, str]] = {
@@ -59,7 +64,16 @@ class Vllm(Engine):
     def cache_rule(self, model: Model, gpu: Gpu, bits: int) -> str | None:
         if bits == 8 and generation(gpu) == Architecture.TURING:
             return f"vLLM has no FP8 cache on the {gpu.model}"
+        if bits == 8 and generation(gpu) == Architecture.AMPERE and _needs_triton_attention(model):
+            return f"vLLM has no FP8 cache for {model.shape.family} on the {gpu.model}, only from Ada on"
         return super().cache_rule(model, gpu, bits)
+
+    def lacks_vocabulary(self, job: Job) -> bool:
+        return super().lacks_vocabulary(job) and self.name in job.wishes.repinned  # the locked library has it built in
+
+    def additions(self, job: Job) -> Additions:
+        cohere = any(name.startswith("cohere_") for name in self.parsers(job))
+        return replace(super().additions(job), pins=("cohere_melody",) if cohere else ())
 
     def needs_plugin(self, job: Job) -> bool:
         size = job.fit.layout.tensor
@@ -87,10 +101,10 @@ class Vllm(Engine):
     def environment(self, job: Job, rung: Rung) -> dict[str, str]:
         layout = job.fit.layout
         env = {
-            **GLOO_ON_LOOPBACK,
+            **self.common_environment(job),
             "VLLM_HOST_IP": LOOPBACK,
             "VLLM_NO_USAGE_STATS": "1",
-            "VLLM_ENGINE_READY_TIMEOUT_S": "1800",  # the first start compiles
+            "VLLM_ENGINE_READY_TIMEOUT_S": str(job.wishes.start_timeout_s),
         }
         if layout.pipeline > 1:
             env |= {"VLLM_PP_LAYER_PARTITION": partition(job), "VLLM_PP_TRANSPORT": "nccl"}
@@ -109,6 +123,13 @@ class Vllm(Engine):
                 "Stock vLLM runs on this pair with nothing to build. The 2080 Ti fork (rig_serve_backend: vllm_2080ti) "
                 "adds an 8-bit cache and tuned profiles."
             )
+
+
+def _needs_triton_attention(model: Model) -> bool:
+    """On Ampere only FlashInfer reads an FP8 cache. It has no sinks or MLA there, and Gemma 4 is never given to it."""
+    caching = (layer for layer in model.shape.layers if layer.kv_heads)
+    odd = any(layer.attention == Attention.LATENT or layer.key_size not in _FLASHINFER_HEAD_SIZES for layer in caching)
+    return odd or model.shape.family.startswith(("gemma4", "gpt_oss"))
 
 
 def utilisation(job: Job) -> float:

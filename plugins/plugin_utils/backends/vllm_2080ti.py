@@ -6,26 +6,34 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import ClassVar
 
-from ...module_utils.cards import Architecture
+from ...module_utils.cards import MIB, Architecture
 from ...module_utils.errors import RigError
 from ...module_utils.models.model import Format, Model
-from ...module_utils.serve.launch import Launch, Rung
+from ...module_utils.serve.launch import NUMBERED_DEVICES, Launch, Rung
 from ..planner.fit import DRAFT_TOKENS, Layout, Load
 from ..planner.wishes import Wishes
+from . import catalog
 from .backend import Job, flags
 from .engine import Engine
 from .needs import Needs
+from .parsers import Parser
 from .vllm import Vllm, utilisation
 
 # The launcher is a shell script that saves its settings to a file, so it gets nothing that a shell would act on.
 _PLAIN = re.compile(r"[\w./+=,:@-]*", re.ASCII)
+# By config.json's name. For the others the launcher is given a path that tells it nothing, and vLLM reads the config.
+_QUANTISATIONS = {"fp8": "fp8", "gptq": "gptq_marlin", "awq": "awq_marlin", "compressed-tensors": "compressed-tensors"}
+# Newer than the vLLM 0.29 that it is built on, or in need of a package that it lacks.
+_MISSING_PARSERS = ("qwen4", "deepseek_v41", "granite_toolcall_parser", "granite_thinking_parser", "cohere_command4")
 
 
 class Vllm2080Ti(Engine):
     name = "vllm_2080ti"
     needs = Needs("The 2080 Ti fork", "launcher.sh", (Format.SAFETENSORS,), 580, newest=Architecture.TURING)
     can_skip_vision = True
-    parser_names = False
+    # It keeps no margin and captures a single graph. These just admit the longest contexts of its own profiles.
+    runtime_bytes = 960 * MIB
+    drafting_bytes = 0
     owned_flags: ClassVar[Mapping[str, str]] = {
         "--model-dir": "rig_serve_model",
         "--profile": "rig_serve_profile",
@@ -33,6 +41,7 @@ class Vllm2080Ti(Engine):
         "--gpu-devices": "rig_gpus",
         "--tp-size": "rig_serve_tensor_parallel",
         "--pp-size": "rig_serve_pipeline_parallel",
+        "--custom-all-reduce-mode": "rig_serve_fast_all_reduce",
         "--set": "rig_serve_env, which the launcher reads just the same",
     }
 
@@ -52,11 +61,17 @@ class Vllm2080Ti(Engine):
                 raise RigError(
                     f"The 2080 Ti fork's launcher cannot be given {word!r}: use letters, digits and ./+=,:@-"
                 )
+        if catalog.trusts_own_code(wishes):
+            raise RigError("The 2080 Ti fork's launcher cannot run a model's own code. Use rig_serve_backend: vllm.")
         if ".." in wishes.profile.split("/"):
             raise RigError("rig_serve_profile must lie under the fork's profiles folder.")
 
+    def parser_name(self, parser: Parser) -> str:
+        return "" if parser.vllm in _MISSING_PARSERS else parser.vllm
+
     def command(self, job: Job, rung: Rung) -> Launch:
         layout, load, profile = job.fit.layout, job.fit.load, job.wishes.profile
+        tools, reasoning = self.parsers(job)
         options = {
             "--model-dir": job.model.path,
             "--profile": profile,
@@ -65,17 +80,24 @@ class Vllm2080Ti(Engine):
             "--tp-size": layout.tensor,
             "--pp-size": layout.pipeline,
             "--port": job.port,
-            "--start-timeout": 1800,
+            "--start-timeout": job.wishes.start_timeout_s,
         }
         env = {
             **Vllm().environment(job, rung),
+            **self.common_environment(job),
+            NUMBERED_DEVICES: "1",  # the launcher refuses UUIDs
             "NON_INTERACTIVE": "1",
+            "SKIP_STARTUP_SMOKE": "1",  # it fails a model that has no chat template; the known answer follows anyway
+            "ENABLE_AUTO_TOOL_CHOICE": str(int(bool(tools))),
+            "TOOL_CALL_PARSER": tools,
+            "REASONING_PARSER": reasoning or "off",  # or it guesses from the model's name
             "SERVICE_SCOPE": "local",
             "SERVED_NAME": job.name,
             "DISABLE_CUSTOM_ALL_REDUCE": str(int(not job.own_kernels(rung))),
             "HF_MIRROR_ENDPOINT": "https://huggingface.co",  # its default is a third party's
         }
         route = {
+            "QUANTIZATION": _QUANTISATIONS.get(job.model.weights.declared_method, ""),
             "MAX_MODEL_LEN": str(load.context),
             "MAX_NUM_SEQS": str(load.users),
             "GPU_UTIL": str(min(utilisation(job), 0.96)),
@@ -93,7 +115,7 @@ class Vllm2080Ti(Engine):
         return False  # these cards have P2P over NVLink only
 
     def reasons(self, job: Job) -> Iterator[str]:
-        yield "float16, since Turing cards have no bfloat16."
+        yield from super().reasons(job)
         yield f"The fork runs in {job.wishes.mode} mode; rig_serve_mode: normal or fast trades caution for speed."
         if job.wishes.profile:
             yield f"The profile {job.wishes.profile} sets context, cache and drafting in place of the figures above."

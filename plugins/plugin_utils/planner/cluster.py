@@ -78,7 +78,7 @@ def plan_member(members: Sequence[Member], host: str, request: Request) -> Plan:
         usable[member.host] = replace(member.hardware, gpus=gpus)
         notes += [f"On {member.host}, {note}" for note in (*member.hardware.notes, *unfit.values())]
     splits = list(_splits(task, usable))
-    fit = None if backend.model_rule(model) else search_among(task, [split.layout for split in splits])
+    fit = None if backend.obstacle(model, wishes) else search_among(task, [split.layout for split in splits])
     plan = Plan(
         backend.name,
         model,
@@ -133,7 +133,7 @@ def _miss(task: Task, splits: Sequence[_Split], plan: Plan) -> Plan:
     rule = "no split gives every rig a stage of like cards that the model and the settings allow"
     if mixes_fp8(task.model, task.hardware.gpus):
         rule += ", and an FP8 checkpoint is never spread over cards of different generations"
-    why = f"It cannot be served: {task.backend.model_rule(task.model) or rule}."
+    why = f"It cannot be served: {task.backend.obstacle(task.model, task.wishes) or rule}."
     if short_bytes:
         why = f"It does not fit on these rigs, by {gib(short_bytes)}. It takes a smaller quant, or one more rig."
     return replace(plan, reasons=(why, *plan.reasons), short_bytes=short_bytes)
@@ -184,6 +184,7 @@ def _own_part(task: Task, members: Sequence[Member], host: str, split: _Split, f
         users=fit.load.users,
         memory=tuple(replace(card, gpu=gpu.address) for card, gpu in zip(planned, gpus, strict=False)),
         driver_floor=max(map(task.backend.needs.driver_floor_for, gpus)),
+        additions=task.backend.additions(job),
         jobs=(job,) if leads else (),  # only the head's command names the load
         launch=launch,
     )

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from ...module_utils.errors import RigError
 from ...module_utils.models.model import Model
+from ...module_utils.serve.launch import NUMBERED_DEVICES
 from .layouts import Task, asked_shapes, broken_rule
 from .wishes import Wishes
 
@@ -23,6 +24,8 @@ _OWNED_VARIABLES = {
     "GPURIG_PCIE_ALL_REDUCE": _FAST,
     "VLLM_PP_LAYER_PARTITION": "rig_serve_layers",
     "SGLANG_PP_LAYER_PARTITION": "rig_serve_layers",
+    "CUSTOM_ALL_REDUCE_MODE": _FAST,
+    NUMBERED_DEVICES: "rig_gpus",
     "OLLAMA_CONTEXT_LENGTH": "rig_serve_context",
     "OLLAMA_NUM_PARALLEL": "rig_serve_users",
     "OLLAMA_HOST": _LOOPBACK,
@@ -95,7 +98,7 @@ def _draft_rule(task: Task, draft: Model) -> str | None:
         return f"it is {draft.format.value}, and the model {task.model.format.value}"
     if abs(ours - theirs) > task.backend.draft_vocabulary_slack:
         return f"its vocabulary has {theirs} tokens, and the model's {ours}"
-    return None
+    return task.backend.obstacle(draft, task.wishes)
 
 
 def _arguments(task: Task) -> Iterator[str]:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from ...module_utils.models.model import Model
+from ...module_utils.models.model import Model, ModelFile
 from ...module_utils.serve.launch import Instance, Launch, Rung
 from ...module_utils.serve.out_of_memory import Reduction
 
@@ -34,6 +34,15 @@ class CardMemory:
 
 
 @dataclass(frozen=True)
+class Additions:
+    """What these servers need that a plain install of their backend lacks."""
+
+    pins: tuple[str, ...] = ()  # of packages for its environment
+    files: tuple[ModelFile, ...] = ()  # to download
+    nccl: bool = False  # a build that has it
+
+
+@dataclass(frozen=True)
 class Plan:
     backend: str
     model: Model
@@ -51,6 +60,7 @@ class Plan:
     undecided: bool = False  # it may fit after all, once a driver tells the size of an unknown card
     draft: Model | None = None  # to be downloaded too
     needs_plugin: bool = False  # gpurig's vLLM plugin must be installed beside the backend
+    additions: Additions = Additions()
     cluster: tuple[str, ...] = ()  # the rigs that share it, the head first; instances and memory are this rig's part
     tuning: str = ""  # which winner of tune.yml it follows, or why that has lapsed
     reduction: Reduction | None = None  # how users and context were cut since the server ran out of memory

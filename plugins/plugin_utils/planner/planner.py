@@ -80,7 +80,7 @@ def plan_model(hardware: Hardware, request: Request, role: str = "main", whole: 
     per_token = kv_bytes_per_token(model.shape)
     plan = Plan(backend.name, model, name, fits=False, reasons=(), kv_bytes_per_token=per_token, undecided=undecided)
 
-    if obstacle := backend.model_rule(model) or (None if usable.gpus else "there is no card left to run it on"):
+    if obstacle := backend.obstacle(model, wishes) or (None if usable.gpus else "there is no card left to run it on"):
         return replace(plan, reasons=(f"It cannot be served: {obstacle}.", *reasons))
     fits = search(task)
     if not fits:
@@ -113,6 +113,7 @@ def plan_model(hardware: Hardware, request: Request, role: str = "main", whole: 
         users=fits[0].load.users,
         memory=tuple(card for fit in fits for card in fit.memory),
         draft=request.draft,
+        additions=backend.additions(max(jobs, key=lambda job: job.fit.layout.tensor)),
         jobs=tuple(jobs),
         launch=backend.launch,
         needs_plugin=any(

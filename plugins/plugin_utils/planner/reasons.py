@@ -107,7 +107,8 @@ def _load(task: Task, fit: Fit) -> Iterator[str]:
     yield f"A context of {load.context} tokens: {why}."
     yield f"Up to {load.users} requests at once: {'as asked' if wishes.users else f'to suit the goal, {wishes.goal}'}."
     if load.kv_bits != 16:
-        yield f"The KV cache has {load.kv_bits} bits: {'as asked' if wishes.kv_bits else 'with 16 it would not fit'}."
+        why = task.backend.cache_rule(task.model, fit.layout.gpus[0], 16) or "with 16 it would not fit"
+        yield f"The KV cache has {load.kv_bits} bits: {'as asked' if wishes.kv_bits else why}."
     if load.mtp:
         yield f"The model's own MTP layer drafts {DRAFT_TOKENS} tokens ahead, which speeds up a single user."
     elif load.draft:

@@ -57,7 +57,7 @@ def _widen(task: Task, fits: tuple[Fit, ...]) -> tuple[Fit, ...]:
 
 def nearest_miss(task: Task, gpus: Sequence[Gpu]) -> Fit | None:
     """The layout that lacks the least memory for the smallest acceptable load, with the cache as precise as asked."""
-    load = replace(loads(task)[-1], kv_bits=task.wishes.kv_bits or 16)
+    load = replace(loads(task)[-1], kv_bits=cache_precisions(task)[0])
     fits = (_place(task, layout, load) for layout in layouts(task, gpus, len(gpus) // (task.wishes.replicas or 1)))
     return min(fits, key=lambda fit: fit.short_bytes, default=None)
 
@@ -68,10 +68,7 @@ def loads(task: Task) -> list[Load]:
     crowded = wishes.goal == "throughput"
     usual_users, _ = task.backend.users(crowded)
     users = [wishes.users] if wishes.users else sorted({usual_users, min(usual_users, FEW_USERS), 1}, reverse=True)
-    can_halve = wishes.kv_bits is None and not any(
-        task.backend.cache_rule(task.model, gpu, 8) for gpu in task.hardware.gpus
-    )
-    precisions = [wishes.kv_bits or 16, *([8] if can_halve else [])]
+    precisions = cache_precisions(task)
     if wishes.context:
         steps = [(limit if wishes.context == LONGEST else wishes.context, bits) for bits in precisions]
     else:
@@ -83,6 +80,14 @@ def loads(task: Task) -> list[Load]:
         for context, bits in steps
         for count in users
     ]
+
+
+def cache_precisions(task: Task) -> list[int]:
+    """The one asked for, or those that every card can run, the best first."""
+    if task.wishes.kv_bits:
+        return [task.wishes.kv_bits]
+    rule, gpus = task.backend.cache_rule, task.hardware.gpus
+    return [bits for bits in (16, 8) if not any(rule(task.model, gpu, bits) for gpu in gpus)] or [16]
 
 
 def contexts(limit: int) -> list[int]:
@@ -102,9 +107,12 @@ def _place(task: Task, layout: Layout, load: Load) -> Fit:
 
 
 def _grow(task: Task, fits: Sequence[Fit]) -> tuple[Fit, ...]:
+    def leaves_slack(fit: Fit) -> bool:
+        return all(card.spare_bytes >= task.backend.slack_bytes for card in fit.memory)
+
     def first_that_fits(candidates: Iterable[Load]) -> Sequence[Fit]:
         tries = ([_place(task, fit.layout, load) for fit in fits] for load in candidates)
-        return next((tried for tried in tries if not any(fit.short_bytes for fit in tried)), fits)
+        return next((tried for tried in tries if all(map(leaves_slack, tried))), fits)
 
     crowded = task.wishes.goal == "throughput"
     for step in (_users, _vision, _context) if crowded else (_mtp, _vision, _few_users, _context, _users):

@@ -52,6 +52,10 @@ class Wishes:
     env: dict[str, str] = field(default_factory=dict)
     profile: str = ""
     mode: str = "safe"
+    # These hold for the whole rig.
+    start_timeout_s: int = 1800
+    repinned: tuple[str, ...] = ()  # the backends whose release the owner has replaced
+    build: str = "release"  # of llama.cpp; auto only where a build from source can run
 
 
 def read_backend(settings: Settings) -> str:

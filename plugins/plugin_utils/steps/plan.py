@@ -20,13 +20,14 @@ from ...module_utils.rig import Gpu
 from ...module_utils.serve.look import ServeLook
 from ..backends.registry import BACKENDS
 from ..context import Context
-from ..pins import read_pins
+from ..pins import read_pins, repinned
 from ..planner.hardware import Hardware
 from ..planner.plan import Plan
 from ..planner.planner import Request, plan_all
 from ..planner.smaller import as_remembered
 from ..planner.wishes import Wishes, read_wishes
 from ..settings import squeeze
+from ..software import llama_cpp_build
 
 _CURED_BY_THE_DRIVER_STEP = ("nouveau_bound", "driver_mismatch", "open_modules_needed")
 _FIRST_WITH_PCIE_SWITCH = (0, 36)  # the oldest vLLM that is known to have it
@@ -111,7 +112,7 @@ def _full_size(context: Context) -> tuple[Plan, ...]:
 def read_requests(context: Context) -> list[Request]:
     return [
         Request(
-            _for_this_vllm(context, wishes),
+            _for_this_rig(context, wishes),
             _model(context, wishes.model),
             _model(context, wishes.draft_model) if wishes.draft_model else None,
         )
@@ -119,9 +120,15 @@ def read_requests(context: Context) -> list[Request]:
     ]
 
 
-def _for_this_vllm(context: Context, wishes: Wishes) -> Wishes:
+def _for_this_rig(context: Context, wishes: Wishes) -> Wishes:
     version = tuple(map(int, re.findall(r"\d+", read_pins(context.settings)["vllm"].version)[:2]))
-    return replace(wishes, force_plugin=wishes.force_plugin or version < _FIRST_WITH_PCIE_SWITCH)
+    return replace(
+        wishes,
+        force_plugin=wishes.force_plugin or version < _FIRST_WITH_PCIE_SWITCH,
+        start_timeout_s=context.settings.start_timeout_s(),
+        repinned=repinned(context.settings),
+        build=llama_cpp_build(context),
+    )
 
 
 def _model(context: Context, text: str) -> Model:

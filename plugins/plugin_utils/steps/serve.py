@@ -10,6 +10,7 @@ from ...module_utils.driver.record import branch_of
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Step
 from ...module_utils.models.model import Model
+from ...module_utils.models.source import HUB
 from ...module_utils.serve.deployment import Deployment, Server, Source
 from ...module_utils.serve.fetch import Download
 from ...module_utils.serve.install import Software
@@ -22,11 +23,10 @@ from ..context import Context
 from ..pins import read_pins
 from ..planner.plan import Plan
 from ..planner.smaller import options
-from ..software import builds_llama_cpp, software_for
+from ..software import CUDA_13_DRIVER, builds_from_source, software_for
 from .gateway import read_gateway
 from .plan import describe, make_plans, model_records
 
-CUDA_13_DRIVER = 580
 _OPENMP = {"debian": ["libgomp1"], "redhat": ["libgomp"]}
 _NFTABLES = {"debian": ["libnftables1"], "redhat": ["nftables"], "arch": ["nftables"]}
 # With these the owner keeps weights in host memory on purpose.
@@ -64,7 +64,9 @@ def decide(context: Context) -> Serve:
     missing: dict[str, Software] = {}
     for plan in plans:
         plugin = plugin_files() if plan.needs_plugin else {}
-        software, archives = software_for(context, plan.backend, plugin, with_ray=bool(plan.cluster))
+        beside = (*(["ray"] if plan.cluster else []), *plan.additions.pins)
+        from_source = builds_from_source(context, plan, look.installed)
+        software, archives = software_for(context, plan.backend, plugin, beside=beside, from_source=from_source)
         servers += [_server(plan, instance, software.folder) for instance in plan.instances]
         if software.folder not in look.installed:
             missing[software.folder] = software
@@ -81,12 +83,12 @@ def decide(context: Context) -> Serve:
         model_records=tuple(model_records(plans)),
         packages=_packages(plans, port_access),
         account=context.snapshot.server_account,
-        isolated=not context.settings.flag("rig_serve_network") and not any(map(_downloads_as_it_starts, plans)),
+        isolated=not context.settings.flag("rig_serve_network"),
         cluster_addresses=next((s.instance.node.addresses for s in servers if s.instance.node), ()),
         port_access=port_access,
         start_timeout_s=context.settings.start_timeout_s(),
         url=gateway.url if gateway else next((f"http://127.0.0.1:{s.instance.port}/v1" for s in servers), ""),
-        obstacle=next(filter(None, (_obstacle(context, plan) for plan in plans)), ""),
+        obstacle=next(filter(None, (_obstacle(context, plan, look) for plan in plans)), ""),
         summary=tuple(summary),
         report=report,
     )
@@ -108,10 +110,10 @@ def _models(plan: Plan) -> tuple[Model, ...]:
 
 
 def _model_downloads(context: Context, plan: Plan, look: ServeLook) -> list[Download]:
+    files = (*(file for model in _models(plan) for file in model.files), *plan.additions.files)
     return [
-        Download(context.mirrored(file.url), file.path, file.sha256, file.size_bytes, from_hub=True)
-        for model in _models(plan)
-        for file in model.files
+        Download(context.mirrored(file.url), file.path, file.sha256, file.size_bytes, file.url.startswith(HUB))
+        for file in files
         if file.url and look.model_bytes.get(file.path) != file.size_bytes
     ]
 
@@ -131,16 +133,11 @@ def _server(plan: Plan, instance: Instance, folder: str) -> Server:
     )
 
 
-def _downloads_as_it_starts(plan: Plan) -> bool:
-    """gpt-oss's chat library fetches its vocabulary when vLLM or SGLang loads the model."""
-    return plan.model.shape.family == "gpt_oss" and plan.backend in ("vllm", "sglang")
-
-
 def _misfit(plan: Plan) -> str:
     return "\n".join([f"{plan.model.source} cannot be served on this rig.", *plan.reasons])
 
 
-def _obstacle(context: Context, plan: Plan) -> str:
+def _obstacle(context: Context, plan: Plan, look: ServeLook) -> str:
     if not plan.fits:
         return _misfit(plan)
     for gpu in (context.rig.gpu(address) for instance in plan.instances for address in instance.gpus):
@@ -148,7 +145,7 @@ def _obstacle(context: Context, plan: Plan) -> str:
             return f"Cannot serve ({finding.code}): {finding.evidence} {finding.remedy}"
         if gpu.uuid is None:
             return f"Cannot serve: no working NVIDIA driver has the {gpu.label}."
-    floor = max(plan.driver_floor, CUDA_13_DRIVER if builds_llama_cpp(context, plan.backend) else 0)
+    floor = max(plan.driver_floor, CUDA_13_DRIVER if builds_from_source(context, plan, look.installed) else 0)
     branch = branch_of(context.rig.driver.version or "0")
     # A CUDA 12 build often runs on a driver below its floor, and the known answer will tell. CUDA 13 never does.
     if floor >= CUDA_13_DRIVER and branch < floor:

@@ -5,10 +5,10 @@ argument_specs:
     options:
       rig_serve_build:
         type: raw
-        default: release
+        default: auto
         description: >-
           For llama.cpp: release (upstream's CUDA build, or source where that does not run on the host), or source
-          (built on the rig, with NCCL).
+          (built on the rig, with NCCL). auto is source for tensor mode on more than two cards, and else release.
       rig_serve_pins:
         type: raw
         default: {}
@@ -116,7 +116,9 @@ argument_specs:
       rig_serve_args:
         type: raw
         default: []
-        description: More arguments for the server, as a list or as one string with shell quoting. No shell runs them.
+        description: >-
+          More arguments for the server, as a list or as one string with shell quoting. No shell runs them.
+          --trust-remote-code here lets a model's own code run.
       rig_serve_env:
         type: raw
         default: {}

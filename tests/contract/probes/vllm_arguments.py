@@ -29,6 +29,11 @@ def problem(launch):
         validate_parsed_serve_args(arguments)
         assert not unknown, unknown
         assert Path(arguments.model_tag).is_dir()
+        # Parsers are imported on first use, and some need a package that vLLM does not depend on.
+        if arguments.tool_call_parser:
+            ToolParserManager.get_tool_parser(arguments.tool_call_parser)
+        if arguments.reasoning_parser:
+            ReasoningParserManager.get_reasoning_parser(arguments.reasoning_parser)
         if arguments.speculative_config:
             assert set(arguments.speculative_config) <= set(SpeculativeConfig.__dataclass_fields__)
             assert repr(arguments.speculative_config["method"]) in repr(SpeculativeConfig.__annotations__["method"])

@@ -104,7 +104,7 @@ def test_ray_joins_vllms_lock_without_a_second_release_of_anything(large):
         software, _ = software_for(situation("3090", large), "vllm", {}, **options)
         return [line.partition("==")[0] for line in software.requirements]
 
-    alone, joined = names(), names(with_ray=True)
+    alone, joined = names(), names(beside=["ray"])
     assert "ray" in set(joined) - set(alone)
     assert all(joined.count(name) == alone.count(name) for name in alone)
 

@@ -29,11 +29,11 @@ def folder(backend, plugin=None, settings=None, **options):
     ("name", "how"),
     [
         ("llama_cpp-b12212-61ea973d", {}),
-        ("llama_cpp-b12212-594181c2", {"settings": {"build": "source"}}),
+        ("llama_cpp-b12212-594181c2", {"from_source": True}),
         ("ollama-0.34.4-aca9d035", {}),
         ("vllm-0.36.0-d52589ca", {}),
         ("vllm-0.36.0-993e04dd", {"plugin": plugin_files()}),
-        ("vllm-0.36.0-da434d39", {"with_ray": True}),
+        ("vllm-0.36.0-da434d39", {"beside": ["ray"]}),
         ("vllm-0.35.0-1823ba6c", {"settings": {"pins": {"vllm": {"version": "0.35.0"}}}}),
         ("sglang-1.0.1-f8d43b23", {}),
         ("tabbyapi-main-4289392e", {}),

@@ -100,12 +100,58 @@ def test_vllms_gate_is_lifted_by_its_own_switch_or_else_by_the_plugin(folder, si
         ("gpt_oss", "", "openai", "openai_gptoss"),
         ("llama", "{{ messages }}", None, None),
         ("qwen3", "", "hermes", "qwen3"),
+        ("muse_glimmer_text", "", "muse_glimmer", "muse_glimmer"),
+        ("laguna", "", "poolside_v1", "poolside_v1"),
+        ("granite", "<|tool_call|>", "granite", None),
+        ("granitemoehybrid", "<tool_call>", "granite4", None),
+        ("granite", "<tool_call><function= enable_thinking", "granite_toolcall_parser", "granite_thinking_parser"),
+        ("seed_oss", "<seed:tool_call><function=", "seed_oss", "seed_oss"),
+        ("lfm2_moe", "<|tool_call_start|>", "lfm2", None),
+        ("cohere2_moe", "", "cohere_command4", "cohere_command4"),
+        ("glm4v_moe_text", "", "glm45", "glm45"),
+        ("glm4v_text", "<tool_call> enable_thinking", "glm45", "glm45"),
+        ("deepseek_v4", "", "deepseek_v4", "deepseek_v4"),
+        ("minimax_m3_vl_text", "", "minimax_m3", "minimax_m3"),
+        ("nemotron_h", "<function= enable_thinking add_generation_prompt <think>", "qwen3_coder", "nemotron_v3"),
+        ("qwen4_exp_text", "<function= add_generation_prompt <think>", "qwen3_coder", "qwen3"),
+        ("qwen4_moe_text", "", "qwen4", "qwen4"),
     ],
 )
 def test_parsers_follow_the_family_and_its_template(folder, family, template, tools, reasoning):
-    argv = launches("3090", folder(small(model_type=family), template=template))[Rung.OFF].argv
+    argv = launches("5090", folder(small(model_type=family), template=template))[Rung.OFF].argv
     assert (option(argv, "--tool-call-parser"), option(argv, "--reasoning-parser")) == (tools, reasoning)
     assert ("--enable-auto-tool-choice" in argv) == bool(tools)
+
+
+def test_sglang_picks_the_tool_parser_of_a_family_that_is_not_in_the_table(folder):
+    argv = launches("3090", folder(small(model_type="step3p5")), backend="sglang")[Rung.OFF].argv
+    assert option(argv, "--tool-call-parser") == "auto"
+
+
+def test_the_fork_is_told_what_it_would_otherwise_guess_or_leave_off(folder):
+    def told(config, **settings):
+        env = launches("2080ti-22g", folder(config), backend="vllm_2080ti", **settings)[Rung.OFF].env
+        return [env[key] for key in ("QUANTIZATION", "ENABLE_AUTO_TOOL_CHOICE", "TOOL_CALL_PARSER", "REASONING_PARSER")]
+
+    assert told(hybrid(AWQ)) == ["awq_marlin", "1", "qwen3_coder", "qwen3"]
+    packed = {"quant_method": "compressed-tensors", "config_groups": {"a": {"weights": {"type": "float"}}}}
+    assert told(small(quantisation=packed), tool_parser="off") == ["compressed-tensors", "0", "", "off"]
+    assert told(small(model_type="qwen4_moe")) == ["", "0", "", "off"]  # its vLLM is older than that parser
+
+
+@pytest.mark.parametrize(
+    ("backend", "place", "expected"),
+    [
+        ("vllm", "VLLM_ENGINE_READY_TIMEOUT_S", "5400"),
+        ("vllm_2080ti", "VLLM_ENGINE_READY_TIMEOUT_S", "5400"),
+        ("vllm_2080ti", "--start-timeout", "5400"),
+        ("sglang", "SGLANG_WARMUP_TIMEOUT", "5400"),
+        ("ollama", "OLLAMA_LOAD_TIMEOUT", "5400s"),
+    ],
+)
+def test_the_start_timeout_reaches_the_backends_own(pair_of, backend, place, expected):
+    launch = launches(*pair_of(backend), backend=backend, start_timeout="5400s")[Rung.OFF]
+    assert option(launch.argv, place, launch.env.get(place)) == expected
 
 
 def test_mtp_is_used_for_latency_when_the_checkpoint_really_has_its_layer(folder):

@@ -5,7 +5,7 @@ import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.cards import GIB, MIB
 
 from tests.support.gguf_models import Recipe
-from tests.support.planning import AWQ, dense, option, plan, said
+from tests.support.planning import AWQ, FP8, dense, hybrid, option, plan, said
 
 
 @pytest.mark.parametrize(
@@ -56,6 +56,36 @@ def test_the_prediction_stays_just_above_what_an_h100_used(gguf, recipe, setting
     assert measured_mib <= predicted / MIB <= measured_mib * 1.1
 
 
+@pytest.mark.parametrize(
+    ("rig", "config", "gigabytes"),
+    [
+        ("2x3090", dense(64, 5120, 64, 8, 25600, FP8, head_dim=128, max_position_embeddings=40960), 34.3),
+        ("3090", dense(40, 5120, 40, 8, 17408, FP8, max_position_embeddings=40960), 16.3),
+        ("3090", hybrid(AWQ), 19),
+    ],
+)
+def test_vllm_is_left_the_most_that_a_3090s_log_shows(folder, rig, config, gigabytes):
+    """That log: 23.05 GiB free at the start; then 0.47 outside PyTorch, 1.09 of activations and 0.71 of graphs."""
+    made = plan(rig, folder(config, total_bytes=int(gigabytes * 1e9)))
+    assert made["context"] > 16384
+    for card in made["memory"]:
+        assert (card["weight_bytes"] + card["cache_bytes"]) / GIB <= 23.05 - 0.47 - 1.09 - 0.71 - 1  # and its margin
+
+
+def test_a_context_that_would_take_vllms_margin_is_refused(folder):
+    model = folder(dense(40, 5120, 40, 8, 17408, FP8), total_bytes=16_300_000_000)
+    assert [plan("3090", model, context=each, kv_cache=16)["fits"] for each in ("32k", "40k")] == [True, False]
+
+
+@pytest.mark.parametrize("rig", ["3090", "3090+display"])
+def test_sglangs_fraction_holds_the_plan_and_leaves_its_own_reserve(folder, rig):
+    made = plan(rig, folder(dense(40, 5120, 40, 8, 17408, FP8), total_bytes=16_300_000_000), backend="sglang")
+    (card,), fraction = made["memory"], float(option(made["instances"][0]["argv"], "--mem-fraction-static"))
+    free = 23.05 * GIB  # the fraction is of what is free once CUDA has started
+    assert fraction * free >= card["weight_bytes"] + card["cache_bytes"]
+    assert (1 - fraction) * free >= (512 + 1.5 * 2048 + 128) * MIB
+
+
 def test_mla_and_scarce_kv_heads_are_copied_to_each_card(folder):
     def cache(config, size):
         return plan("8x3090", folder(config), tensor_parallel=size, context="16k")["memory"][0]["cache_bytes"]
@@ -66,11 +96,11 @@ def test_mla_and_scarce_kv_heads_are_copied_to_each_card(folder):
 
 
 def test_a_miss_says_by_how_much_and_each_remedy_works(folder):
-    model = folder(dense(), total_bytes=65_500_000_000)
+    model = folder(dense(), total_bytes=62_000_000_000)
     made = plan("3x3090", model, context="128k")
     assert (made["fits"], made["instances"]) == (False, [])
     assert f"does not fit, by {made['short_bytes'] / GIB:.1f} GiB" in made["reasons"][0]
-    assert 25 < made["short_bytes"] / GIB < 33  # 61 of weights, 32 of cache and some overhead, in 70.5
+    assert 25 < made["short_bytes"] / GIB < 33  # 58 of weights, 32 of cache and some overhead, in 70.5
     assert plan("3x3090", model, context=re.search(r"rig_serve_context: (\d+)", said(made))[1])["fits"]
     assert "one more card like the RTX 3090" in said(made)
     assert plan("4x3090", model, context="128k")["fits"]

@@ -1,12 +1,17 @@
-"""No plan breaks a split rule or overfills a card. The checker reads only the command and the raw config.json."""
+"""No plan breaks a split rule or overfills a card, and what plainly fits is planned.
+
+The checker reads only the command and the raw config.json.
+"""
 
 import json
 import math
+from collections import Counter
 from pathlib import Path
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.cards import GIB
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
+from ansible_collections.gpurig.llm.plugins.plugin_utils.planner import planner
 from ansible_collections.gpurig.llm.plugins.plugin_utils.planner.what_if import imagine
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
@@ -47,7 +52,7 @@ def planned(rig, model, asked):
     try:
         made = plan(rig, model, **asked)
     except RigError as error:
-        if "tensor_parallel" in asked and "cannot work" in str(error):
+        if asked.get("tensor_parallel", 1) > 1 and "cannot work" in str(error):
             return None
         raise
     everyone = [address for server in made["instances"] for address in server["gpus"]]
@@ -59,6 +64,17 @@ def planned(rig, model, asked):
 
 def room(gpu):
     return gpu.vram_bytes - GIB // 2 - (GIB if gpu.display else 0)
+
+
+def plainly_fits(rig, total_bytes, asked, oldest):
+    """Whether cards of one generation hold it layer by layer, with room on each for overhead and a short context."""
+    if asked.get("tensor_parallel", 1) > 1 or asked.get("context") == "max":
+        return False
+    rooms = Counter()
+    for gpu in imagine(rig).gpus:
+        if float(gpu.compute_capability) >= oldest and not gpu.display:
+            rooms[gpu.compute_capability] += max(room(gpu) - 8 * GIB - total_bytes / 12, 0)  # layers come whole
+    return any(each > 1.1 * total_bytes for each in rooms.values())
 
 
 def check_split(config, argv, size):
@@ -121,6 +137,8 @@ def check_engine(rig, raw, total_bytes, server):
 
 def check_checkpoint(folder, rig, config, gigabytes, asked):
     made = planned(rig, folder(config, total_bytes=int(gigabytes * 1e9)), asked)
+    if plainly_fits(rig, gigabytes * 1e9, asked, oldest=8.9 if asked.get("backend") == "sglang" else 8.6):
+        assert made["fits"], made["reasons"]
     for server in made["instances"] if made else ():
         check_engine(imagine(rig), config, gigabytes * 1e9, server)
 
@@ -149,6 +167,7 @@ def test_real_configs_on_any_rig(shared_data, folder, rig, name, asked, backend)
     gigabytes=st.integers(8, 120),
     asked=wishes,
 )
+@example(rig="4x3090", config=dense(), gigabytes=30, asked={})
 def test_generated_configs_on_any_rig(folder, rig, config, gigabytes, asked):
     check_checkpoint(folder, rig, config, gigabytes, asked)
 
@@ -162,9 +181,12 @@ def files(gguf):
 
 @settings(max_examples=40)
 @given(rig=rigs, which=st.integers(0, 3), asked=wishes)
+@example(rig="2x3090", which=1, asked={})
 def test_gguf_files_on_any_rig(files, rig, which, asked):
     recipe, path = files[which]
     made = planned(rig, path, asked)
+    if plainly_fits(rig, Path(path).stat().st_size, asked, oldest=7.5):
+        assert made["fits"], made["reasons"]
     for server in made["instances"] if made else ():
         argv = server["argv"]
         gpus = [imagine(rig).gpus[int(index)] for index in server["env"]["CUDA_VISIBLE_DEVICES"].split(",")]
@@ -180,3 +202,11 @@ def test_gguf_files_on_any_rig(files, rig, which, asked):
         cache = int(option(argv, "--ctx-size")) * recipe.layers * recipe.kv_heads * 256 * element
         for gpu, share in zip(gpus, shares, strict=True):
             assert 0 < (Path(path).stat().st_size + cache) * share <= room(gpu) - GIB // 2
+
+
+def test_these_properties_fail_a_planner_that_refuses_everything(monkeypatch, folder, files):
+    monkeypatch.setattr(planner, "search", lambda task: ())
+    with pytest.raises(AssertionError):
+        test_generated_configs_on_any_rig.hypothesis.inner_test(folder, "4x3090", dense(), 30, {})
+    with pytest.raises(AssertionError):
+        test_gguf_files_on_any_rig.hypothesis.inner_test(files, "2x3090", 1, {})

@@ -1,5 +1,6 @@
 """Rigs whose owners wrote up what worked get that plan, or one whose reasons say why it differs."""
 
+import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
 
 from tests.support.gguf_models import Recipe
@@ -22,7 +23,8 @@ def test_four_3090s_with_p2p_run_an_80b_fp8_model_four_ways_with_the_gate_lifted
     assert server["env"]["VLLM_ALLREDUCE_USE_FLASHINFER_PCIE_IPC"] == "1"
     assert "--disable-custom-all-reduce" not in server["argv"]
     assert option(server["argv"], "--tool-call-parser") == "qwen3_coder"
-    assert made["context"] >= 65536
+    assert made["context"] >= 32768
+    assert shapes(plan("4x3090@gen4x8", model, context="64k")) == [(4, 1)]
 
 
 def test_that_fp8_model_is_refused_across_3090s_and_a_4090(folder):
@@ -84,6 +86,27 @@ def test_a_bridged_pair_of_22gb_2080tis_runs_27b_fp8_in_narrow_slots(folder):
     launch = fork.instances[0].launches[Rung.NVLINK]
     assert [option(launch.argv, flag) for flag in ("--profile", "--mode", "--tp-size")] == [profile, "safe", "2"]
     assert "MAX_MODEL_LEN" not in launch.env
+
+
+FORK = {"backend": "vllm_2080ti"}
+
+
+@pytest.mark.parametrize(
+    ("rig", "name", "settings"),
+    [
+        ("2x3090", "q35-autoround", {"context": 262144}),
+        ("2x3090", "q27-autoround", {"context": 262144, "kv_cache": 8, "users": 2, "speculative": "mtp"}),
+        ("2x3090", "q27-fp8", {"context": 262144, "kv_cache": 8, "users": 2, "speculative": "mtp"}),
+        ("a5000@gen3x4,3090@gen3x4", "q27-autoround", {"context": 262144, "tensor_parallel": 2}),
+        ("2x5090", "q27-fp8", {"context": 147456}),
+        ("2x3090", "gemma31-awq", {"context": 229376, "kv_cache": 16}),
+        ("2x2080ti-22g+nvlink", "q27-fp8", FORK | {"context": 148480, "kv_cache": 16, "speculative": "mtp"}),
+        ("2x2080ti-22g+nvlink", "q27-fp8", FORK | {"context": 262144, "kv_cache": 8, "speculative": "mtp"}),
+    ],
+)
+def test_long_contexts_that_owners_run_are_not_refused(shared_data, rig, name, settings):
+    made = plan(rig, shared_data / "cases/models" / name, **settings)
+    assert (shapes(made), made["context"]) == ([(2, 1)], settings["context"])
 
 
 def test_an_11gb_card_does_not_pair_with_a_22gb_one(folder):

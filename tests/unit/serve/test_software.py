@@ -1,11 +1,12 @@
 import hashlib
 import subprocess
+import sys
 import tarfile
 from dataclasses import replace
 from pathlib import Path
 
 import pytest
-from ansible_collections.gpurig.llm.plugins.module_utils import store
+from ansible_collections.gpurig.llm.plugins.module_utils import pyenv, store
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.serve import fetch, install, sandbox
@@ -17,6 +18,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.pins import PINS, read_
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
 from ansible_collections.gpurig.llm.plugins.plugin_utils.software import software_for
 from lab.git import publish_repository
+from lab.wheel import write_wheel
 
 TASKS = Path(__file__).parents[3] / "roles/rig_serve/tasks/backends"
 
@@ -53,14 +55,14 @@ def test_a_wrong_pin_is_refused_with_the_cause(changes, said):
         pins(**changes)
 
 
-def folder_for(backend, capability="8.6", **settings):
+def folder_for(backend, capability="8.6", from_source=False, **settings):
     context = Context(Rig(gpus=(Gpu("a", compute_capability=capability),)), settings=Settings(settings))
-    return software_for(context, backend, {})[0].folder
+    return software_for(context, backend, {}, from_source=from_source)[0].folder
 
 
 def test_whatever_changes_a_build_gives_it_another_folder():
     assert folder_for("llama_cpp") == folder_for("llama_cpp", None, rig_mirrors={"https://github.com": "http://near"})
-    source = {"rig_serve_build": "source"}
+    source = {"from_source": True}
     assert (
         len({folder_for("llama_cpp"), folder_for("llama_cpp", **source), folder_for("llama_cpp", "8.9", **source)}) == 3
     )
@@ -100,6 +102,18 @@ def test_a_release_that_does_not_run_here_does_not_count_as_installed(software, 
             replace(software, archives=parts), install.Recipe("server", ("archives",), trial=("--version",))
         )
     assert installed_in(Path(software.folder)) is None
+
+
+def test_an_environment_is_installed_with_its_bytecode(software, tmp_path, monkeypatch):
+    write_wheel(
+        tmp_path / "simple", "engine", "1.0", {"engine.py": b"def main(): pass\n"}, scripts={"engine": "engine:main"}
+    )
+    monkeypatch.setattr(pyenv, "uv", lambda _index: Path(sys.executable).with_name("uv"))
+    monkeypatch.setattr(pyenv, "_UV_CACHE", tmp_path / "uv")
+    wanted = replace(software, requirements=(str(next(tmp_path.glob("simple/*/*.whl"))),))
+    install.install(wanted, install.Recipe("venv/bin/engine", ("python",)))
+    assert list(Path(software.folder).glob("venv/lib/*/site-packages/__pycache__/engine.*.pyc"))
+    assert installed_in(Path(software.folder)).has_bytecode
 
 
 def test_a_branch_is_resolved_once_and_kept(software, tmp_path):

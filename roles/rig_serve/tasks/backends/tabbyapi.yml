@@ -9,6 +9,7 @@
     with_toolkit: true
     build:
       - [uv, pip, install, --python, ../venv/bin/python, --requirement, pyproject.toml, --extra, cu12]
+      - [../venv/bin/python, -m, compileall, -qq, .]
     program: venv/bin/tabbyapi
     script: |
       #!/bin/sh

@@ -12,7 +12,10 @@
     sources: [git]
     with_toolkit: true
     build:
+      # It demands its own patch to CUDA 13.0's headers. The pinned toolkit has NVIDIA's fix, which names glibc 2.42.
+      - [sed, --in-place, 's/__GLIBC_PREREQ(2,41)/__GLIBC_PREREQ(2,4[12])/', build.sh]
       - [./build.sh]
+      - [.venv/bin/python, -m, compileall, -qq, -j0, vllm]
     build_env:
       ASSUME_YES: "1"
       BUILD_PYPI_OFFICIAL_INDEX: "{{ _rig_serve_software.index or '' }}"
