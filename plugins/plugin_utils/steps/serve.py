@@ -9,7 +9,7 @@ from ...module_utils import store
 from ...module_utils.driver.record import branch_of
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Step
-from ...module_utils.models.model import Model
+from ...module_utils.models.model import Model, ModelFile
 from ...module_utils.models.source import HUB
 from ...module_utils.serve.deployment import Deployment, Server, Source
 from ...module_utils.serve.fetch import Download
@@ -67,7 +67,7 @@ def decide(context: Context) -> Serve:
         beside = (*(["ray"] if plan.cluster else []), *plan.additions.pins)
         from_source = builds_from_source(context, plan, look.installed)
         software, archives = software_for(context, plan.backend, plugin, beside=beside, from_source=from_source)
-        servers += [_server(plan, instance, software.folder) for instance in plan.instances]
+        servers += [_server(plan, instance, software.folder, look) for instance in plan.instances]
         if software.folder not in look.installed:
             missing[software.folder] = software
             downloads |= {item.path: item for item in archives}
@@ -114,11 +114,16 @@ def _model_downloads(context: Context, plan: Plan, look: ServeLook) -> list[Down
     return [
         Download(context.mirrored(file.url), file.path, file.sha256, file.size_bytes, file.url.startswith(HUB))
         for file in files
-        if file.url and look.model_bytes.get(file.path) != file.size_bytes
+        if file.url and look.model_bytes.get(file.path) != file.size_bytes and _checksum(file, look) == file.sha256
     ]
 
 
-def _server(plan: Plan, instance: Instance, folder: str) -> Server:
+def _checksum(file: ModelFile, look: ServeLook) -> str | None:
+    """With the owner's edit, so that each edit restarts the server."""
+    return look.edited.get(file.path, file.sha256) if file.url else file.sha256
+
+
+def _server(plan: Plan, instance: Instance, folder: str, look: ServeLook) -> Server:
     offloads = any(word.partition("=")[0] in _OFFLOAD_FLAGS for word in instance.launches[Rung.OFF].argv)
     return Server(
         instance=instance,
@@ -129,7 +134,9 @@ def _server(plan: Plan, instance: Instance, folder: str) -> Server:
         context=plan.context,
         weight_bytes=0 if offloads else sum(card.weight_bytes for card in plan.memory if card.gpu in instance.gpus),
         paths=tuple(model.path for model in _models(plan)),
-        sources=tuple(Source(f.path, f.sha256, f.modified_ns) for model in _models(plan) for f in model.files),
+        sources=tuple(
+            Source(f.path, _checksum(f, look), f.modified_ns) for model in _models(plan) for f in model.files
+        ),
     )
 
 
