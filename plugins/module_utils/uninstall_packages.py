@@ -38,7 +38,7 @@ def remove(found: Sequence[str]) -> tuple[str, ...]:
 
 
 def _added() -> tuple[str, ...]:
-    """By name. The ledger also has rpm's packages by version, and among those are the owner's that were updated."""
+    """By name. The ledger also has rpm's kernel headers by version."""
     added = packages.installed().intersection(packages.load_ledger().added)
     return tuple(sorted(name for name in added if without_version(name) == name))
 

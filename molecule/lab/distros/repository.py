@@ -52,7 +52,7 @@ def _rpm(package: Package, tree: Path) -> None:
     lines += ["%description", "Stand-in", "%install", f"cp -al {tree}/. %{{buildroot}}"]
     for section, script in (("%posttrans", package.after_install), ("%preun", package.before_removal)):
         lines += [section, script] if script else []
-    files = (path for path in tree.rglob("*") if path.is_symlink() or not path.is_dir())
+    files = (path for path in tree.rglob("*") if path.is_symlink() or path.is_file() or not any(path.iterdir()))
     lines += ["%files", *(f'"/{path.relative_to(tree)}"' for path in files)]
     spec = tree.with_name("package.spec")
     spec.write_text("\n".join(lines) + "\n")

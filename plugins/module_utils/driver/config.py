@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from ..commands import attempt, run
+from ..commands import attempt, find_program, run
 from ..diff import file_diff
 from ..managed import made
 from ..observe.files import read_text
@@ -19,6 +19,7 @@ from .record import Setup
 MODPROBE = Path("/etc/modprobe.d/gpurig-driver.conf")
 _BOOTED_WITH = Path("/run/gpurig-driver/modprobe.conf")  # the unit's copy of it
 _LOAD = Path("/etc/modules-load.d/gpurig-driver.conf")
+DRACUT = Path("/etc/dracut.conf.d/gpurig-driver.conf")
 _APT_PIN = Path("/etc/apt/preferences.d/gpurig-driver")
 _PACMAN_HOOK = Path("/etc/pacman.d/hooks/gpurig-driver.hook")
 _DNF_CONF = Path("/etc/dnf/dnf.conf")
@@ -83,11 +84,14 @@ def with_dnf_excludes(conf: str, exclude: bool) -> str:
 
 def wanted_files(setup: Setup | None) -> dict[Path, str]:
     """Empty text means no file. With no setup, this is the host without gpurig's driver."""
-    files = dict.fromkeys(filter(made.is_ours, (MODPROBE, _LOAD, _UNIT, _APT_PIN, _PACMAN_HOOK)), "")
+    files = dict.fromkeys(filter(made.is_ours, (MODPROBE, DRACUT, _LOAD, _UNIT, _APT_PIN, _PACMAN_HOOK)), "")
     if setup:
         files[MODPROBE] = modprobe_text(setup)
         files[_LOAD] = _HEADER + "nvidia\nnvidia_uvm\n" + ("nvidia_drm\n" if setup.graphics else "")
         files[_UNIT] = _HEADER + _UNIT_TEXT
+    if setup and find_program("dracut"):
+        # An image that is not made for one host leaves out /etc/modprobe.d, and would load nouveau.
+        files[DRACUT] = f'{_HEADER}install_optional_items+=" {MODPROBE} "\n'
     return {**files, **_guards(setup.family if setup else None)}
 
 

@@ -58,7 +58,8 @@ def image_of(kernel: str) -> Path | None:
 
 
 def is_stale(kernel: str) -> bool:
-    inputs = [path.stat().st_mtime for path in (config.MODPROBE, *kernels.resolved(kernel)) if path.exists()]
+    sources = (config.MODPROBE, config.DRACUT, *kernels.resolved(kernel))
+    inputs = [path.stat().st_mtime for path in sources if path.exists()]
     # /boot may be FAT, whose clock ticks every two seconds.
     return any(max(inputs, default=0) > image.stat().st_mtime + 2 for image in images_of(kernel))
 

@@ -96,7 +96,9 @@ def family() -> str:
 def installed(states: Sequence[str] = ("installed",)) -> frozenset[str]:
     found = find_family()
     rows = [line.split() for line in attempt(*_MANAGERS[found].listing).stdout.splitlines()] if found else []
-    return frozenset(name for row in rows if len(row) == 1 or row[0] in states for name in row[1:] or row)
+    present = [row[1:] or row for row in rows if len(row) == 1 or row[0] in states]
+    # Only rpm's kernel headers are asked for by version.
+    return frozenset(name for row in present for name in (row if row[0].startswith("kernel-devel") else row[:1]))
 
 
 def complete() -> frozenset[str]:
