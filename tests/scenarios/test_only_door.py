@@ -7,7 +7,7 @@ import pytest
 from lab.demo import ask
 from lab.mirrors.models import MODEL
 
-from tests.support.past import KEY
+from tests.support.past import KEY, RELEASE_SETTINGS
 
 SERVER, CHECK = "gpurig-serve@main-0", "gpurig-check@main-0"
 QUESTION = "What is the capital of France?"
@@ -71,7 +71,7 @@ def squat(rig):
 
 
 def until(rig, condition):
-    rig.run(f"for _ in $(seq 1200); do {condition} && exit; sleep 0.5; done; exit 1")
+    rig.run(f"for _ in $(seq 600); do {condition} && exit; sleep 0.5; done; exit 1")
 
 
 def status(rig):
@@ -135,7 +135,7 @@ def test_an_upgrade_keeps_the_endpoint_whichever_role_comes_first(rigs):
         until(rig, "gpurig status")
         assert knock(rig) == ["200"]
         for tag in tags:
-            rig.play("site.yml", {"rig_gateway_key": KEY}, ["--tags", tag]).succeeded()
+            rig.play("site.yml", RELEASE_SETTINGS, ["--tags", tag]).succeeded()
             assert gateway_status(rig, KEY) == 200
         assert knock(rig) == SHUT
         rig.remove()
@@ -167,11 +167,11 @@ def test_p2p_that_first_works_at_a_boot_and_corrupts_never_reaches_a_client(rigs
 @pytest.mark.extended
 def test_the_watchdog_takes_out_a_server_whose_answers_go_bad(rigs):
     rig = rigs.provisioned()
-    # The weights are mapped from the file, so this spoils them under the running server, as failing memory would.
     model = rig.run("find /var/lib/gpurig/models -name '*.gguf'").strip()
-    rig.run(
-        f"cp -p {model} /srv/sound && cp -p /srv/sound {model} && systemctl restart {SERVER} && systemctl start {CHECK}"
-    )
+    copy_up = f"cp -p {model} /srv/sound && cp -p /srv/sound {model}"  # out of the container's read-only layer
+    restart = f"systemctl restart {SERVER} && systemctl start {CHECK}"
+    rig.run(f"systemctl stop gpurig-watch.timer && rm -f /run/gpurig/watchdog.json && {copy_up} && {restart}")
+    # The weights are mapped from the file, so this spoils them under the running server, as failing memory would.
     rig.run(f"dd if=/dev/zero of={model} bs=1M seek=8 count=100 conv=notrunc")
     rig.run("gpurig watch")
     assert gateway_status(rig) == 502
@@ -182,3 +182,16 @@ def test_the_watchdog_takes_out_a_server_whose_answers_go_bad(rigs):
     rig.run(f"cp -p /srv/sound {model} && gpurig serve start && systemctl start {CHECK} && gpurig serve retry")
     assert "Paris" in ask(rig, QUESTION)
     assert "server_wrong_answer" not in status(rig)
+
+
+@pytest.mark.extended
+def test_on_debian_13_a_killed_server_is_checked_and_let_in_again(rigs):
+    """Its systemd restarts a unit in another way than Debian 12's."""
+    rig = rigs.bare(debian=13)
+    rig.play("site.yml", {"rig_serve_context": 512, "rig_monitor": False}).succeeded()
+    assert knock(rig) == SHUT
+    rig.run(f"systemctl kill --kill-whom=main --signal=KILL {SERVER}")
+    until(rig, "gpurig status | grep -q 'keeps failing'")
+    assert gateway_status(rig) == 502
+    until(rig, "gpurig status")
+    assert "Paris" in ask(rig, QUESTION)

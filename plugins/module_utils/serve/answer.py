@@ -12,7 +12,7 @@ from ..errors import RigError
 from ..rig import Rig
 from .client import PATIENCE_S, RefusedError, request
 from .deployment import Server
-from .reply import Reply, has_word, nonsense_in
+from .reply import UNPARSABLE, Reply, has_word, nonsense_in
 from .sockets import address
 
 
@@ -59,7 +59,7 @@ _SHARE_ON_CARDS = 0.85  # of the planned weights; some tensors, such as embeddin
 
 
 def ask_short(server: Server, timeout_s: float = PATIENCE_S) -> Answer:
-    return _Exam(server, "short", "", server.context * 3 // 4, timeout_s).ask(_FOR_CHAT if server.chat else _FOR_BASE)
+    return _Exam(server, "short", "", server.context // 2, timeout_s).ask(_FOR_CHAT if server.chat else _FOR_BASE)
 
 
 def ask_long(server: Server) -> Answer:
@@ -101,9 +101,7 @@ class _Exam:
                 return answer
         if refusal and (not replies or questions[-1] not in replies):
             raise refusal
-        text = next(iter(replies.values())).text
-        shown = text if len(text) <= 100 else f"{text[:50]} ... {text[-50:]}"
-        raise WrongAnswerError(f"a wrong answer to the {self.length} prompt: {shown!r}")
+        raise WrongAnswerError(f"a wrong answer to the {self.length} prompt: {_quote(next(iter(replies.values())))}")
 
     def _first_reply(self, question: Question) -> Reply:
         reply = self._reply(question, _CHAT_TOKENS if question.chat else _BASE_TOKENS)
@@ -123,6 +121,14 @@ class _Exam:
             return self._read("/v1/chat/completions", body)
 
     def _read(self, path: str, body: dict[str, Any]) -> Reply:
+        try:
+            return self._stream(path, body)
+        except RefusedError as error:
+            if UNPARSABLE.search(str(error)):
+                return Reply(unparsable=True)
+            raise
+
+    def _stream(self, path: str, body: dict[str, Any]) -> Reply:
         reply = Reply()
         with request(address(self.server), path, body, self.timeout_s) as response:
             for line in response:
@@ -137,6 +143,11 @@ class _Exam:
         return reply
 
 
+def _quote(reply: Reply) -> str:
+    text = reply.text if len(reply.text) <= 100 else f"{reply.text[:50]} ... {reply.text[-50:]}"
+    return repr(text) + " and then what its own server could not parse" * reply.unparsable
+
+
 def _wants_room(question: Question, reply: Reply) -> bool:
     return question.chat and reply.cut_off and not nonsense_in(reply.text)
 
@@ -145,7 +156,7 @@ def _judge(question: Question, reply: Reply) -> Answer | None:
     """Of a right reply, the first sentence that has each word."""
     sentences = re.split(r"(?<=[.!?]) ", " ".join(reply.conclusion.split()))
     telling = [next((each for each in sentences if has_word(each, word)), "") for word in question.words]
-    if not all(telling) or nonsense_in(reply.text):
+    if not all(telling) or reply.unparsable or nonsense_in(reply.text):
         return None
     return Answer(question.text, " ... ".join(sentence[:200] for sentence in dict.fromkeys(telling)))
 

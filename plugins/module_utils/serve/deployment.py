@@ -55,6 +55,10 @@ class Server:
         return f"gpurig-sandbox@{self.name}.service"
 
     @property
+    def check_unit(self) -> str:
+        return f"gpurig-check@{self.name}.service"
+
+    @property
     def working_folder(self) -> Path:
         return Path("/run/gpurig-serve") / self.name
 

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from ..errors import RigError
 
 _THOUGHTS_BEGIN = re.compile(r"<think>|\[THINK\]")  # where no parser takes them out of the reply
 _THOUGHTS_END = re.compile(r"</think>|\[/THINK\]")
+# llama.cpp parses what the model says, and gives one of these errors in place of output that is not even text.
+UNPARSABLE = re.compile("Failed to parse input at pos|produced output that does not match the expected")
 _LAYOUT = r"\-=_|:+*\s\u2500-\u257f"  # what tables and rules are drawn with
 _LOOP = re.compile(r"(.{1,16}?)\1{7,}", re.DOTALL)
 _LONGEST_LAYOUT_LOOP = 250
@@ -27,9 +29,12 @@ class Reply:
     pieces: int = 0
     finished: bool = False
     cut_off: bool = False  # by the limit on its length
+    unparsable: bool = False
 
     def with_event(self, event: dict[str, Any], most_pieces: int) -> Reply:
         """With the next event of its stream."""
+        if UNPARSABLE.search(str(event.get("error"))):
+            return replace(self, finished=True, cut_off=True, unparsable=True)  # the limit can be the cause
         if "error" in event:
             raise RigError(f"an error in place of an answer: {event['error']}")
         choice = (event.get("choices") or [{}])[0]

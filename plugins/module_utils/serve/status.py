@@ -46,7 +46,7 @@ def _trouble(server: Server) -> str:
         return ""
     if restarts := int(units.shown(server.unit, "NRestarts")):
         return f"is not ready, and has ended {count(restarts, 'time')} and been started again ({log})"
-    return f"is not ready, or has not given the known answer yet ({log})"
+    return f"is not ready, or has not given the known answer yet ({log} -u {server.check_unit})"
 
 
 def _why_not_running(server: Server, log: str) -> str:

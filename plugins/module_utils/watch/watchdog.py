@@ -36,6 +36,8 @@ def check_servers(watch: Watch) -> dict[str, History | None]:
     known = dict(store.load_or_empty(_HISTORIES_PATH, Histories).servers)
     running = [server for server in servers if states[server.unit].active]
     for server in running:
+        if not sockets.is_linked(server):  # should its check have been stopped; one that is under way just goes on
+            attempt("systemctl", "start", "--no-block", server.check_unit)
         history = known.get(server.name, History()).of_process(states[server.unit].started_s)
         known[server.name] = _check(server, history, watch)
     store.save(_HISTORIES_PATH, Histories(known))

@@ -190,6 +190,20 @@ def test_a_server_that_dies_has_not_answered_wrongly(web, make_server, reply):
     assert not isinstance(failure.value, WrongAnswerError)
 
 
+@pytest.mark.parametrize(
+    "message",
+    ["Failed to parse input at pos 22: \ufffd", "The model produced output that does not match the expected format"],
+)
+def test_garbage_that_llama_cpp_cannot_parse_is_a_wrong_answer_and_no_mere_error(web, make_server, message):
+    error = json.dumps({"error": {"code": 500, "message": message}}).encode()
+    begun = stream(RIGHT)[1].replace(b"[DONE]", error)
+    for reply in ((500, error), (200, begun)):
+        with pytest.raises(WrongAnswerError, match="could not parse"):
+            ask_short(make_server(port=web(lambda _, reply=reply: reply)))
+    only_when_cut_off = web(lambda r: (200, begun) if r.body["max_tokens"] == 64 else stream(RIGHT))
+    assert ask_short(make_server(port=only_when_cut_off))
+
+
 def test_corruption_of_long_prompts_alone_is_found(web, make_server):
     server = make_server(
         port=web(lambda r: stream("!!!!" if len(prompt_of(r).split()) > 1500 else RIGHT)), context=8192
