@@ -18,7 +18,6 @@ from ..module_utils.remembered.record import Remembered
 from ..module_utils.rig import Rig
 from ..plugin_utils import context
 from ..plugin_utils.action import RigAction
-from ..plugin_utils.remembered.recall import as_chosen, from_evidence
 from ..plugin_utils.requirements import check_controller
 from ..plugin_utils.run import Run
 from ..plugin_utils.settings import Settings, declared, is_secret, refuse_unknown
@@ -91,12 +90,15 @@ class ActionModule(RigAction):
             raise RigError(f"Could not read the settings that the rig remembers: {seen}")
         look = from_plain(RememberedLook, seen if isinstance(seen, dict) else {})
         self.record.remembered = to_plain(look.record or Remembered())
+
+        def situation(settings: Settings) -> context.Context:
+            self._judge(rig, settings)
+            return self._situation(self.record, settings)
+
         if look.evident:
-            found = as_chosen(look.evident)
-            as_it_was = Settings({**self.typed.settings.given, **{k: v for k, v in found.items() if not is_secret(k)}})
-            self._judge(rig, as_it_was)
-            found |= lazy("plugin_utils.remembered.earlier").infer(self._situation(self.record, as_it_was))
-            self.record.remembered = to_plain(from_evidence(found, self.typed))
+            self.record.remembered = to_plain(
+                lazy("plugin_utils.remembered.earlier").infer(look, self.typed, situation)
+            )
 
     def interruptions(self, settings: Settings) -> list[str]:
         """Why the rig must wait for its turn. One that is on its own never does."""

@@ -77,7 +77,7 @@ class ActionModule(rig_decide.ActionModule):
 
     def _say_not_kept(self, names: list[str], why: str) -> None:
         if names:
-            self.record.note(why, {"summary": [f"Not remembered, since {why}: {', '.join(names)}"]})
+            self.record.note(why, {"summary": [f"Not remembered, since {why}: {', '.join(sorted(names))}"]})
 
     def _keep(self, record: Remembered, secrets: Mapping[str, str] | None = None) -> None:
         seen, plain = self.record.survey["looks"]["remembered"], to_plain(record)

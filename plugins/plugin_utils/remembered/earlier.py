@@ -18,7 +18,7 @@ from ...module_utils.errors import RigError
 from ...module_utils.plain import from_plain
 from ...module_utils.power.look import PowerLook
 from ...module_utils.power.record import Held
-from ...module_utils.remembered.look import RememberedLook, Served
+from ...module_utils.remembered.look import RememberedLook
 from ...module_utils.remembered.record import Remembered
 from ...module_utils.serve.units import TEMPLATE_PATH
 from ..action import ModuleFailedError
@@ -26,18 +26,30 @@ from ..context import Context
 from ..driver.choice import choose
 from ..driver.wishes import read_patches
 from ..planner.plan import Plan
-from ..settings import Settings
+from ..settings import Settings, is_secret
 from ..steps import platform, power
 from ..steps.plan import think
-from .recall import served_sources
-from .rules import in_force, without
+from .recall import from_evidence, served_sources
+from .rules import FOR_ONE_RUN, in_force, without
+from .typed import Typed
 
 Found = Iterator[tuple[str, Any]]
 
 
-def infer(context: Context) -> dict[str, Any]:
+def infer(seen: RememberedLook, typed: Typed, situation: Callable[[Settings], Context]) -> Remembered:
+    """This run's -e may be the earlier one's too, or may be new. A difference counts only if it shows either way."""
+    stated = {name: value for name, value in seen.evident.items() if not is_secret(name)}
+    extra = set(typed.extra).difference(FOR_ONE_RUN)
+    plain = {name: value for name, value in typed.settings.given.items() if name not in extra}
+    found = _probe(situation(Settings({**plain, **stated})), seen)
+    if extra:
+        also = _probe(situation(Settings({**typed.settings.given, **stated})), seen)
+        found = {name: value for name, value in found.items() if name in also or name in extra}
+    return from_evidence({**seen.evident, **found}, typed)
+
+
+def _probe(context: Context, seen: RememberedLook) -> dict[str, Any]:
     """Each probe sees what those before it found."""
-    seen = context.look("remembered", RememberedLook)
     found: dict[str, Any] = {}
     for probe in (_models, *map(_as_served, _WAYS_OF_SERVING), _driver, _platform, _power, _monitor):
         with suppress(RigError, ModuleFailedError):  # the step itself will say what is wrong
@@ -69,8 +81,8 @@ _WAYS_OF_SERVING: dict[str, Callable[[Plan], Any]] = {
 
 def _as_served(way: str) -> Callable[[Context, RememberedLook], Found]:
     def probe(context: Context, seen: RememberedLook) -> Found:
-        served: Served
-        for served, plan in zip(seen.served[:1], think(context) if seen.served else (), strict=False):
+        alone = not context.settings.raw("rig_fleet_cluster")  # a cluster's plan needs the other rigs' surveys
+        for served, plan in zip(seen.served[:1], think(context) if seen.served and alone else (), strict=False):
             name, value = f"rig_serve_{way}", getattr(served, way)
             if _WAYS_OF_SERVING[way](plan) != value and think(_with(context, {name: value}))[0].fits:
                 yield name, value

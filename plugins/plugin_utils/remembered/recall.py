@@ -33,14 +33,13 @@ def _seen(looks: Mapping[str, Any], area: str) -> Mapping[str, Any]:
     return seen if isinstance(seen, Mapping) else {}
 
 
-def as_chosen(found: Mapping[str, Any]) -> dict[str, Any]:
-    """A value that is the default was no choice."""
-    return {name: value for name, value in found.items() if value not in (None, declared()[name].get("default"))}
-
-
 def from_evidence(found: Mapping[str, Any], typed: Typed) -> Remembered:
-    """What the inventory sets may well have come from there, and goes when its line does."""
-    chosen = {name: value for name, value in as_chosen(found).items() if not typed.in_inventory(name)}
+    """A default was no choice. What the inventory sets may well have come from there, and goes when its line does."""
+    chosen = {
+        name: value
+        for name, value in found.items()
+        if value not in (None, declared()[name].get("default")) and not typed.in_inventory(name)
+    }
     if MODEL in typed.extra and MODEL not in found:  # whoever names a model now wants it served
         chosen.pop("rig_serve_backend", None)
     return Remembered(
