@@ -13,7 +13,7 @@ SERVER, CHECK = "gpurig-serve@main-0", "gpurig-check@main-0"
 QUESTION = "What is the capital of France?"
 # What a local user gets from the server's port and from each socket that leads to it.
 KNOCK = """
-import glob, socket
+import glob, socket, sys
 def knock(family, address):
     try:
         with socket.socket(family) as way:
@@ -24,7 +24,7 @@ def knock(family, address):
     except OSError as error:
         return type(error).__name__
 paths = glob.glob("/run/gpurig*/*/*.sock")
-print(knock(socket.AF_INET, ("127.0.0.1", 18000)), *(knock(socket.AF_UNIX, path) for path in paths))
+print(knock(socket.AF_INET, ("127.0.0.1", int(sys.argv[1]))), *(knock(socket.AF_UNIX, path) for path in paths))
 """
 SHUT = ["ConnectionRefusedError", "PermissionError", "PermissionError"]
 # It takes the server's port, and notes whoever calls.
@@ -57,8 +57,8 @@ while True:
 """
 
 
-def knock(rig):
-    return rig.run("cd / && runuser -u nobody python3 -", KNOCK).split()
+def knock(rig, user="nobody", port=18000):
+    return rig.run(f"cd / && runuser -u {user} python3 - {port}", KNOCK).split()
 
 
 def gateway_status(rig, key=""):
@@ -113,6 +113,9 @@ def test_a_server_on_the_rigs_network_is_just_as_closed_and_without_a_gateway_op
     rig.run("apt-get install --yes --no-install-recommends nftables && nft flush ruleset")
     assert knock(rig) == SHUT
     assert "Paris" in ask(rig, QUESTION)
+    rig.run("systemd-run --uid=gpurig python3 -m http.server --bind 127.0.0.1 4444")  # as Ollama's runner listens
+    until(rig, "ss -Hltn sport = :4444 | grep -q .")
+    assert [knock(rig, user, 4444)[0] for user in ("gpurig", "nobody")] == ["404", "TimeoutError"]
 
     # For a moment the relay outlives a server that dies. Here the server's port is taken in that moment.
     rig.run(f"mkdir /run/systemd/system/{SERVER}.service.d && cd $_ && echo '[Service]\nExitType=cgroup' > linger.conf")

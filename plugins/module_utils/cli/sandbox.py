@@ -18,9 +18,7 @@ def main(argv: list[str]) -> int:
     if options.action == "build":
         sandbox.build(server_named(options.name))
     elif options.action == "guard":
-        server = server_named(options.name)
-        if server.instance.port:
-            firewall.guard(server.instance.port, pwd.getpwnam(accounts.for_servers()).pw_uid)
+        firewall.guard(server_named(options.name).instance.port, pwd.getpwnam(accounts.for_servers()).pw_uid)
     else:
         sandbox.remove(options.name)
     return 0

@@ -1,4 +1,4 @@
-"""Keeps the port of a server that shares the rig's network to the server's own account."""
+"""Closes the ports of a server that shares the rig's network to the rig's other users."""
 
 from __future__ import annotations
 
@@ -9,14 +9,28 @@ import signal
 from ..errors import RigError
 
 # A table with the flag `owner` is safe from `nft flush ruleset`, and goes with the process that made it.
-# The first rule keeps others from asking at the port, and the second from answering there.
+# Backends open further ports for their workers. A rule cannot see whose port a connection is going to, so those of the
+# servers' account and of root are noted, and the account's sockets may answer no others.
 _RULES = """
-table ip gpurig-port-{port} {{
+table inet gpurig-port-{port} {{
     flags owner
+    set begun_ip {{ type ipv4_addr . inet_service . inet_service; flags dynamic, timeout; timeout 10s; }}
+    set begun_ip6 {{ type ipv6_addr . inet_service . inet_service; flags dynamic, timeout; timeout 10s; }}
+    chain beginning {{
+        update @begun_ip {{ ip saddr . tcp sport . tcp dport }}
+        update @begun_ip6 {{ ip6 saddr . tcp sport . tcp dport }}
+    }}
+    chain answering {{
+        ip daddr . tcp dport . tcp sport != @begun_ip drop
+        ip6 daddr . tcp dport . tcp sport != @begun_ip6 drop
+    }}
     chain output {{
         type filter hook output priority 0
-        ip daddr 127.0.0.0/8 tcp dport {port} meta skuid != {uid} reject with tcp reset
-        ip saddr 127.0.0.0/8 tcp sport {port} meta skuid != {uid} drop
+        oif != lo accept
+        ip daddr 127.0.0.1 tcp dport {port} meta skuid != {uid} reject with tcp reset comment "no one else may ask"
+        ip saddr 127.0.0.1 tcp sport {port} meta skuid != {uid} drop comment "and no one else may answer"
+        tcp flags & (syn | ack) == syn meta skuid {{ 0, {uid} }} jump beginning
+        tcp flags & (syn | ack) == syn | ack meta skuid {uid} jump answering
     }}
 }}
 """
