@@ -50,6 +50,8 @@ class ActionModule(rig_decide.ActionModule):
                 _ = self._own_situation.gpus, self._own_situation.mirrors, self.settings().python_index()
             elif step in (*rules.STEPS, "fleet") and not is_shared(step, self.settings()):
                 self._decision(step, self.settings())
+            elif step == "gateway":  # its decision has to wait for the other rigs, and a key is never given up
+                lazy("plugin_utils.steps.gateway").read_gateway(self._own_situation)
         except (RigError, ModuleFailedError):
             return True
         return False

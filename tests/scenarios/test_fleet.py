@@ -134,6 +134,13 @@ def test_an_unchanged_fleet_takes_no_turns_and_runs_two_modules_a_rig(fleet):
 
 
 @pytest.mark.extended
+def test_each_rig_remembers_what_the_fleet_was_given(fleet):
+    fleet.play({"rig_fleet_drain": 100, "rig_power_limit": 250}).succeeded()
+    plain = fleet.play().succeeded()
+    assert (plain.changed, plain.output.count("rig_fleet_drain=100, rig_power_limit=250")) == (0, 3)
+
+
+@pytest.mark.extended
 def test_check_mode_shows_the_turns_and_touches_nothing(fleet):
     before = fleet.servers()
     result = fleet.play({**NEW_MODEL, "rig_fleet_batch": 3}, ["--check", "--diff"]).succeeded()
@@ -157,6 +164,7 @@ def test_a_failure_on_the_first_leaves_the_others_untouched(fleet):
     assert fleet.rigs["a"].ssh.attempt("gpurig status").stdout.count(":8443 answers") == 3
     assert "a did not finish" in fleet.page
     assert fleet.page.count("Left as it was") == 2
+    assert turns(fleet.play().succeeded()) == [], "no rig has kept what failed, whether or not its turn came"
 
 
 @pytest.mark.extended
