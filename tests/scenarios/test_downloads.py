@@ -22,7 +22,8 @@ class Proxy(BaseHTTPRequestHandler):
         ranged = {"Range": self.headers["Range"]} if "Range" in self.headers else {}
         with urllib.request.urlopen(urllib.request.Request(self.path.replace(":7099", ":7080"), None, ranged)) as got:
             self.send_response(got.status)
-            self.send_header("Content-Length", got.headers["Content-Length"])
+            for name in ("Content-Length", "Content-Type"):
+                self.send_header(name, got.headers[name])
             self.end_headers()
             shutil.copyfileobj(got, self.wfile)
 
@@ -36,7 +37,7 @@ if not os.fork():
 def test_a_model_arrives_through_the_hosts_proxy_and_is_then_the_owners_to_change(rigs):
     rig = rigs.provisioned()
     rig.run("cat >/run/proxy.py && systemd-run --service-type=forking python3 /run/proxy.py", stdin=PROXY)
-    rig.run("printf 'http_proxy=http://127.0.0.1:7081\\nno_proxy=127.0.0.1:7080\\n' >>/etc/environment")
+    rig.run("echo http_proxy=http://127.0.0.1:7081 >>/etc/environment")
     mirrors = {**rig.folder.load().variables["rig_mirrors"], "https://huggingface.co/": "http://127.0.0.1:7099/models/"}
     settings = {"rig_serve_model": MODEL, "rig_serve_context": 512, "rig_mirrors": mirrors}
 

@@ -30,10 +30,10 @@ def test_a_server_that_runs_out_of_memory_serves_with_less_until_a_retry(rigs):
     memory_hog.plant(rig, LEAVE_270_MIB)
     first = serve()
     assert (
-        "with 32 requests at once and context 8192, and is served with 4"
+        "with 32 requests at once and context 8192, and is served with 1"
         in first.findings["server_reduced"]["evidence"]
     )
-    assert "4 requests at once and context 4096, less than planned" in first.output
+    assert "1 request at once and context 4096, less than planned" in first.output
     assert "Paris" in first.report["serving"]["answer"]
 
     again = serve()

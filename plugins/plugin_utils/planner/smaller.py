@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
+from itertools import pairwise
 
 from ...module_utils.serve.out_of_memory import Option, Reduction, Size
 from .plan import Plan
@@ -28,11 +29,14 @@ def smaller_sizes(planned: Size, *, users_open: bool, context_open: bool) -> Ite
 
 
 def options(plan: Plan) -> tuple[Option, ...]:
-    """Those below the plan's present size."""
+    """Those below the plan's present size that really start the servers another way."""
     reductions = _reductions(plan)
+    below = reductions[reductions.index(plan.reduction) + 1 if plan.reduction else 0 :]
+    steps = [plan, *(_resized(plan, each) for each in below)]
     return tuple(
-        Option(each, {instance.name: instance.launches for instance in _resized(plan, each).instances})
-        for each in reductions[reductions.index(plan.reduction) + 1 if plan.reduction else 0 :]
+        Option(reduction, {instance.name: instance.launches for instance in smaller.instances})
+        for reduction, (larger, smaller) in zip(below, pairwise(steps), strict=True)
+        if smaller.instances != larger.instances
     )
 
 

@@ -11,6 +11,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.planner.smaller import 
 from ansible_collections.gpurig.llm.plugins.plugin_utils.planner.what_if import imagine
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import think
 
+from tests.support.gguf_models import Recipe, write
 from tests.support.planning import AWQ, checkpoint, cluster, dense, option, plans, situation, small
 
 
@@ -47,6 +48,15 @@ def test_requests_go_first_and_then_the_context(model):
 )
 def test_what_the_owner_set_is_never_reduced(model, settings, tried):
     assert commands(plans("3090", model, **settings)[0]) == tried
+
+
+def test_a_size_that_would_start_the_same_command_is_not_tried(tmp_path):
+    """For many users llama.cpp's one cache is longer than a short context."""
+    model = write(tmp_path / "model.gguf", Recipe("llama", 4, 1024, 8, 8, 4096, 1000))
+    (plan,) = plans("3090", model, goal="throughput")
+    argvs = [each.launches["main-0"][Rung.OFF].argv for each in options(plan)]
+    assert len(set(argvs)) == len(argvs)
+    assert [option(argv, "--ctx-size") for argv in argvs[-2:]] == ["8192", "4096"]
 
 
 def test_a_later_plan_is_the_option_that_fitted_and_can_shrink_further(model):
