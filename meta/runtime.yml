@@ -5,6 +5,8 @@ plugin_routing:
   modules:
     acs_redirect:
       action_plugin: gpurig.llm.on_rig
+    boot_guard:
+      action_plugin: gpurig.llm.on_rig
     driver_build:
       action_plugin: gpurig.llm.on_rig
     driver_dependents:

@@ -8,6 +8,15 @@
       block:
         - name: Look at the rig and check the settings
           gpurig.llm.rig_decide:
+            steps: [kernels]
+          register: _rig_uninstall_step
+
+        - name: Finish a kernel that a failed build has left half installed
+          ansible.builtin.include_role:
+            name: gpurig.llm.rig_driver
+            tasks_from: guard
+            rolespec_validate: false
+          when: _rig_uninstall_step.kernels.unfinished
 
         - name: Undo the kernel command line and ACS
           ansible.builtin.import_role:

@@ -33,7 +33,9 @@ def boot(root: Path, rig: RigSpec, *, menu_choice: str | None, certificates: Seq
 
 
 def grub_entry(config: str, kernel: str | None = None) -> tuple[str, str]:
-    """The release and command line of the menu's first entry, or of the first for this kernel."""
+    """The release and command line of the menu's default entry, or of the first for this kernel."""
+    if not kernel:
+        config = config[_default_entry(config) :]
     for line in re.findall(r"(?m)^\s*linux\s+(.*)", config):
         lexer = shlex.shlex(line, posix=True, punctuation_chars=";")
         lexer.whitespace_split = True
@@ -43,6 +45,18 @@ def grub_entry(config: str, kernel: str | None = None) -> tuple[str, str]:
         if kernel in (None, release):
             return release, " ".join([f"BOOT_IMAGE={image}", *parameters])
     raise LabError(f"GRUB's menu has no entry for {kernel or 'any kernel'}.")
+
+
+def _default_entry(config: str) -> int:
+    """Where it starts. It is named by a path of ids through the submenus, and GRUB takes the first if that fails."""
+    path = "".join(re.findall(r'(?m)^\s*set default="(.*)"', config)[-1:]).split(">")
+    start = 0
+    for depth, name in enumerate(path):
+        found = re.compile(rf"(?m)^\t{{{depth}}}(menuentry|submenu) .*'{re.escape(name)}' {{").search(config, start)
+        if not found:
+            return 0
+        start = found.start()
+    return start
 
 
 class _Modules:

@@ -2,6 +2,7 @@
 
 import re
 import tempfile
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from .host import LabError, run
@@ -13,8 +14,11 @@ def partition(root: Path) -> Path | None:
 
 
 def entry(esp: Path, kernel: str | None = None) -> tuple[str, str]:
-    """The release and command line of the newest kernel's entry, or of this kernel's."""
-    entries = [*map(_unified, esp.glob("EFI/Linux/*.efi")), *map(_plain, esp.glob("loader/entries/*.conf"))]
+    """The release and command line of the newest entry that loader.conf's default matches, or of this kernel's."""
+    files, conf = [*esp.glob("EFI/Linux/*.efi"), *esp.glob("loader/entries/*.conf")], esp / "loader/loader.conf"
+    defaults = re.findall(r"(?m)^default\s+(\S+)", conf.read_text()) if conf.exists() and not kernel else []
+    files = [file for file in files if defaults and fnmatchcase(file.name, defaults[-1])] or files
+    entries = [_unified(file) if file.suffix == ".efi" else _plain(file) for file in files]
     if not (suiting := [found for found in entries if kernel in (None, found[0])]):
         raise LabError(f"systemd-boot's menu has no entry for {kernel or 'any kernel'}.")
     return max(suiting, key=lambda found: [int(number) for number in re.findall(r"\d+", found[0])])

@@ -350,3 +350,29 @@ def test_a_bare_vfio_host_gets_the_stock_driver_from_a_ref_whose_commit_is_kept(
     assert result.report["gpus"][3]["kernel_driver"] == "vfio-pci"
     assert "iommu=pt" not in rig.run("cat /proc/cmdline")
     assert table[DEFAULT]["commit"] in rig.run("cat /var/lib/gpurig/driver/state.json")
+
+
+@pytest.mark.extended
+def test_the_owners_programs_keep_working_from_a_takeover_until_a_reboot_that_gpurig_may_not_do(packaged):
+    rig = packaged()
+
+    refused = play(rig, rig_reboot="never").succeeded()
+
+    assert "reboot_required" in refused.findings
+    assert not installed(rig, "libcuda1")
+    assert works(rig, PACKAGED)
+    find_libcuda = "import ctypes; ctypes.CDLL('libcuda.so.1'); print(open('/proc/self/maps').read())"
+    assert f"libcuda.so.{PACKAGED}" in rig.run("runuser -u owner python3", find_libcuda)
+    rig.run(f"test -s /lib/firmware/updates/nvidia/{PACKAGED}/gsp_ga10x.bin")
+    assert play(rig, rig_reboot="never").succeeded().changed == 0
+
+    rig.reboot()
+
+    assert is_ours(rig)
+    assert works(rig, DEFAULT)
+    assert (
+        rig.run(f"find /etc /var/lib/gpurig /usr/lib -name '*old-driver*' -o -name '*{PACKAGED}' -not -name '*.deb'")
+        == ""
+    )
+    assert "gpurig" not in rig.run("ldconfig --print-cache")
+    assert play(rig).succeeded().changed == 0

@@ -15,10 +15,12 @@ from pathlib import Path
 
 from ..commands import attempt, run
 from ..errors import RigError
+from ..managed import made
+from ..paths import COMMAND
 from ..seal import seal
 from ..store import write_atomically
 from . import kernels, layout
-from .failures import failure_of, first_errors
+from .failures import claim_logs, failure_of, first_errors
 from .record import Build
 
 _CORE = ("kernel-open/nvidia/nv-kernel.o_binary", "kernel-open/nvidia-modeset/nv-modeset-kernel.o_binary")
@@ -64,34 +66,36 @@ class CompileError(RigError):
 def scratch(name: str) -> Iterator[Path]:
     """An empty folder, on disk because /tmp may be small. What a killed run left there goes first."""
     folder = layout.SCRATCH / name
-    shutil.rmtree(folder, ignore_errors=True)
-    folder.mkdir(parents=True)
+    made.clear_tree(folder)
+    folder.mkdir()
     try:
         yield folder
     finally:
-        shutil.rmtree(folder, ignore_errors=True)
+        made.remove(folder)
 
 
 @contextmanager
 def publishing(target: Path) -> Iterator[Path]:
     """A folder to fill, which takes the target's name only once it is whole, on disk and sealed."""
     draft = target.with_name(f".{target.name}.draft")
-    shutil.rmtree(draft, ignore_errors=True)
-    draft.mkdir(parents=True)
+    made.clear_tree(draft)
+    draft.mkdir()
     try:
         yield draft
         run("sync", "--file-system", draft)
         seal(draft)
-        shutil.rmtree(target, ignore_errors=True)
+        made.clear_tree(target)
         draft.rename(target)
     finally:
-        shutil.rmtree(draft, ignore_errors=True)
+        made.remove(draft)
 
 
 def dkms_conf(build: Build) -> str:
     lines = [
         f'PACKAGE_NAME="{layout.DKMS_NAME}"',
         f'PACKAGE_VERSION="{build.dkms_version}"',
+        "# Where gpurig's kernel hook is in place, that calls DKMS, so that a failure cannot stop a kernel's install.",
+        f"[ -x {COMMAND} ] && [ -x {layout.DEBIAN_HOOK} -o -x {layout.KERNEL_INSTALL_HOOK} ] ||",
         'AUTOINSTALL="yes"',
         'MAKE[0]="sh build-modules ${kernelver}"',
     ]
@@ -106,6 +110,7 @@ def dkms_conf(build: Build) -> str:
 
 def build_core(checkout: Path, build: Build, target: Path) -> None:
     """Compile and stamp the core, and make of it a tree that DKMS can build for any kernel."""
+    claim_logs(build)
     user, _, host = build.stamp.partition("@")
     # Older trees take the banner's names from WHOAMI and HOSTNAME.
     stamp = (f"NV_BUILD_USER={user}", f"NV_BUILD_HOST={host}", f"WHOAMI=echo {user}", f"HOSTNAME={host}")
@@ -115,7 +120,7 @@ def build_core(checkout: Path, build: Build, target: Path) -> None:
         kernel, log = kernels.needed()[0], done.stdout + done.stderr
         write_atomically(build.failure_log(kernel), log.encode())
         raise compile_error(build, kernel, log)
-    build.failure_log(kernels.needed()[0]).unlink(missing_ok=True)
+    made.remove(build.failure_log(kernels.needed()[0]))
     script = _SCRIPT.format(
         kernels=shlex.quote(str(layout.KERNELS)), failed=shlex.quote(str(build.failure_log("any").parent))
     )
@@ -131,7 +136,8 @@ def build_modules(build: Build, kernel: str) -> None:
         raise RigError(f"Kernel {kernel} has no headers in {layout.KERNELS / kernel / 'build'}. Install them.")
     with scratch("modules") as work:
         shutil.copytree(build.tree, work, dirs_exist_ok=True)
-        build.failure_log(kernel).unlink(missing_ok=True)
+        claim_logs(build)
+        made.remove(build.failure_log(kernel))
         done = attempt("sh", "build-modules", kernel, cwd=work)
         if done.returncode:
             raise compile_error(build, kernel, done.stdout + done.stderr)
@@ -160,8 +166,14 @@ def compile_error(build: Build, kernel: str, log: str) -> RigError:
     )
 
 
-def advice(failed: str, working: Sequence[str]) -> str:
-    """What to do about a kernel that the driver does not compile for."""
-    still = f"Kernel {working[-1]} still has a driver. " if working else ""
-    warning = "" if failed in working else f"Kernel {failed} boots without one. "
-    return f"{still}{warning}Add a fix to rig_driver_patches, choose another rig_driver_release, or remove {failed}."
+def advice(failed: str, working: Sequence[str], default: str | None = None) -> str:
+    """What to do about a kernel that the driver does not compile for. `default` is the one that boots in its place."""
+    if default:
+        state = f"Kernel {default} still has a driver, and stays the default boot entry. "
+    else:
+        state = f"Kernel {working[-1]} still has a driver. " if working else ""
+        state += "" if failed in working else f"Kernel {failed} boots without one. "
+    return (
+        f"{state}With rig_driver_release: auto, site.yml tries the other releases. "
+        f"Or add a fix to rig_driver_patches, or remove {failed}."
+    )

@@ -4,14 +4,22 @@ from __future__ import annotations
 
 import filecmp
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from ..commands import attempt, run
+from ..managed import made
 from ..observe.files import read_text
-from ..seal import is_exposed, is_intact
+from ..seal import is_exposed, is_intact, seal
+from ..store import write_atomically
 from . import kernels, layout
-from .build import publishing
+from .build import dkms_conf, publishing
+from .failures import claim_logs
 from .record import Build
+
+NO_AUTOINSTALL = Path("/etc/dkms/no-autoinstall")
+_OUR_PAUSE = "# gpurig removes this once it has put the old driver back."
 
 
 def source_of(version: str) -> Path:
@@ -29,8 +37,8 @@ def _dkms(action: str, version: str) -> tuple[str, ...]:
 def versions() -> set[str]:
     """Every build of ours that DKMS knows, or has the source of."""
     prefix = f"{layout.DKMS_NAME}-"
-    known = {path.name for path in _state_of("").glob("*") if not path.is_symlink()}
-    return known | {path.name.removeprefix(prefix) for path in layout.DKMS_SOURCES.glob(f"{prefix}*")}
+    folders = (*_state_of("").glob("*"), *layout.DKMS_SOURCES.glob(f"{prefix}*"))
+    return {path.name.removeprefix(prefix) for path in folders if not path.is_symlink() and made.is_ours(path)}
 
 
 def is_registered(build: Build) -> bool:
@@ -39,11 +47,41 @@ def is_registered(build: Build) -> bool:
 
 def register(build: Build) -> None:
     version = build.dkms_version
+    claim_logs(build)
     with publishing(source_of(version)) as source:
         shutil.copytree(build.tree, source, dirs_exist_ok=True)
     if not is_registered(build):
-        shutil.rmtree(_state_of(version), ignore_errors=True)
+        made.clear_tree(_state_of(version))
         run(*_dkms("add", version))
+
+
+def has_old_conf(build: Build) -> bool:
+    conf = source_of(build.dkms_version) / "dkms.conf"
+    return read_text(conf) != dkms_conf(build).strip() and is_registered(build)
+
+
+def renew_conf(build: Build) -> None:
+    """A saved build may be from an older gpurig. Its modules stay as they are."""
+    if has_old_conf(build):
+        claim_logs(build)
+        write_atomically(source_of(build.dkms_version) / "dkms.conf", dkms_conf(build).encode())
+        seal(source_of(build.dkms_version))
+
+
+@contextmanager
+def paused() -> Iterator[None]:
+    """Packages then build no modules as they are installed, so a kernel that they do not compile for fails none."""
+    if not NO_AUTOINSTALL.exists():
+        write_atomically(NO_AUTOINSTALL, _OUR_PAUSE.encode())
+    try:
+        yield
+    finally:
+        resume()
+
+
+def resume() -> None:
+    if read_text(NO_AUTOINSTALL) == _OUR_PAUSE:
+        made.remove(NO_AUTOINSTALL)
 
 
 def built(version: str, kernel: str) -> dict[str, Path]:
@@ -58,7 +96,7 @@ def is_built(build: Build, kernel: str) -> bool:
 
 def sign(build: Build, kernel: str) -> None:
     """Hand DKMS the modules that are already compiled. It signs and compresses them as it does its own."""
-    shutil.rmtree(_state_of(build.dkms_version) / kernel, ignore_errors=True)
+    made.remove(_state_of(build.dkms_version) / kernel)
     run(*_dkms("build", build.dkms_version), "-k", kernel, env={"GPURIG_COMPILED": str(build.modules(kernel))})
 
 
@@ -76,10 +114,13 @@ def remove(version: str) -> None:
     for file in copies:
         if is_copy(file, version):
             file.unlink()
-    shutil.rmtree(_state_of(version), ignore_errors=True)
-    shutil.rmtree(source_of(version), ignore_errors=True)
+    made.remove(_state_of(version))
+    made.remove(source_of(version))
+    for link in _state_of("").glob("kernel-*"):
+        if link.readlink().parts[0] == version:
+            link.unlink()
     if not versions():
-        shutil.rmtree(_state_of(""), ignore_errors=True)
+        made.remove(_state_of(""))
 
 
 def is_copy(file: Path, version: str) -> bool:

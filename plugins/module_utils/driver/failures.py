@@ -7,9 +7,10 @@ so new ones make a new attempt.
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from ..managed import made
 from ..observe.files import read_text
 from . import layout
 from .record import Build
@@ -54,6 +55,13 @@ def first_errors(log: str) -> str:
     causes = list(filter(_RIG_AT_FAULT.search, lines))
     errors = [line for line in lines if re.search(r"\berror:|ERROR:", line)]
     return "\n".join(list(dict.fromkeys((*causes, *errors)))[:4] or lines[-6:])
+
+
+def claim_logs(build: Build) -> None:
+    """The build's own script writes them, and inside DKMS it may have done so already."""
+    folder = build.failure_log("any").parent
+    made.make_folder(folder.parent)
+    made.update(lambda record: replace(record, trees={**record.trees, str(folder): ("*.log",)}))
 
 
 def _read(log: Path) -> Failure | None:

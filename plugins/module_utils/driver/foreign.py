@@ -98,7 +98,8 @@ def restore(folder: Path) -> None:
         raise RigError(f"{folder} has no driver.json, so the saved driver cannot be put back.")
     if saved.packages:
         try:
-            MANAGERS[saved.family].restore(folder, saved.marks)
+            with dkms.paused():
+                MANAGERS[saved.family].restore(folder, saved.marks)
         except RigError as error:
             raise RigError(f"{error}\nTo go on without the old driver, delete {folder} and run this again.") from error
     # Modules for kernels that have gone since would only be litter.
@@ -111,7 +112,7 @@ def restore(folder: Path) -> None:
     for kernel in kernels.needed() if saved.dkms_folders else ():
         if not kernels.resolved(kernel):
             attempt("dkms", "autoinstall", "-k", kernel)  # the caller reports a kernel that is left without
-    if saved.packages and not all(map(kernels.resolved, kernels.needed())):
+    if saved.packages and not saved.dkms_folders and not all(map(kernels.resolved, kernels.needed())):
         MANAGERS[saved.family].update(MANAGERS[saved.family].driver_packages())
 
 

@@ -68,6 +68,12 @@ def resolved(kernel: str) -> tuple[Path, ...]:
     return tuple(folder / line for line in lines if module_in(Path(line).name))
 
 
+def has_driver(kernel: str) -> bool:
+    """Anyone's."""
+    files = resolved(kernel)
+    return bool(files) and all(file.exists() for file in files)
+
+
 def module_files() -> tuple[Path, ...]:
     """Every copy of the driver's modules, for every kernel, chosen or not."""
     return tuple(

@@ -22,3 +22,6 @@ KERNELS = Path("/lib/modules")
 BOOT = Path("/boot")
 DKMS_TREE = Path("/var/lib/dkms")
 DKMS_SOURCES = Path("/usr/src")
+# gpurig's hooks that build the driver for a new kernel.
+DEBIAN_HOOK = Path("/etc/kernel/postinst.d/dkms-gpurig")
+KERNEL_INSTALL_HOOK = Path("/etc/kernel/install.d/41-gpurig.install")

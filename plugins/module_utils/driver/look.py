@@ -8,8 +8,9 @@ from ..commands import attempt
 from ..observe.files import read_text
 from ..rig import Rig
 from ..seal import is_intact
-from . import config, dkms, initramfs, kernels, signing, userspace
+from . import config, dkms, guard, initramfs, kernels, signing, userspace
 from .failures import Failure, failure_of, failures_on, first_errors
+from .guard import GuardLook
 from .keys import key_pair
 from .record import Build, Setup, State, load_state
 
@@ -37,6 +38,7 @@ class DriverLook:
     has_key: bool = False
     registry_files: tuple[str, ...] = ()
     failures: tuple[Failure, ...] = ()  # of any build, on the needed kernels
+    guard: GuardLook = field(default_factory=GuardLook)
 
     @property
     def driverless(self) -> tuple[Kernel, ...]:
@@ -64,6 +66,7 @@ def look(rig: Rig) -> DriverLook:
         pair.certificate.exists(),
         config.other_registry_files(),
         tuple(failure for kernel in needed for failure in failures_on(kernel)),
+        guard.look(state),
     )
 
 
@@ -76,7 +79,7 @@ def _kernel(name: str, needed: bool, build: Build | None) -> Kernel:
         kernels.has_headers(name),
         kernels.compiler_of(name),
         initramfs.pkgbase_of(name),
-        has_build or bool(kernels.resolved(name)),
+        kernels.has_driver(name),
         has_build,
         first_errors(log) if log else None,
     )

@@ -104,6 +104,7 @@ class State:
     userspace: dict[str, str] = field(default_factory=dict)  # what the installer left: each path's size or target
     commits: dict[str, str] = field(default_factory=dict)  # by Release.source, for releases that name a ref
     made_key: bool = False
+    newest_at_rollback: str | None = None  # a kernel that the owner's rollback was made in spite of
 
 
 def load_state() -> State:

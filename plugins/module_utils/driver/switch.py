@@ -13,10 +13,11 @@ from pathlib import Path
 from ..cards import MIB
 from ..download import require_space, sha256_of
 from ..errors import RigError
-from ..managed import packages
+from ..managed import made, packages
 from ..rig import Rig
 from ..seal import is_intact
-from . import config, dkms, foreign, initramfs, kernels, layout, signing, userspace
+from . import config, dkms, foreign, guard, initramfs, kernels, layout, old_driver, signing, userspace
+from .build import CompileError
 from .keys import key_pair
 from .prepare import compile_for, failed_kernels, prune
 from .record import Build, Setup, State, load_state, save_state
@@ -47,7 +48,11 @@ def roll_back(rig: Rig) -> None:
     state = load_state()
     if not state.rolled_back:
         state = replace(state, current=state.previous, previous=None, rolled_back=True)
+        state = replace(state, newest_at_rollback=kernels.installed()[-1])
+    if state.current is None:
+        old_driver.keep(rig.driver.version)
     _return_to(rig, state.current, state)
+    guard.apply()
 
 
 def remove(rig: Rig) -> None:
@@ -56,6 +61,8 @@ def remove(rig: Rig) -> None:
     if state.current or not state.finished:
         _withdraw(rig, replace(state, current=None, previous=None))
     _remove_builds()
+    guard.remove()
+    old_driver.remove()
     if state.made_key and rig.host.signing_key_enrolled is False:
         pair = key_pair()
         pair.key.unlink(missing_ok=True)
@@ -76,12 +83,13 @@ def _return_to(rig: Rig, setup: Setup | None, state: State) -> None:
 
 
 def _stage(rig: Rig, setup: Setup) -> None:
-    """Sign the new driver and save any other. Until this is done, nothing is removed."""
+    """Sign the new driver, save any other and keep the loaded one usable. Until this is done, nothing is removed."""
     state = load_state()
     try:
         _sign(rig, setup.build)
         _check_room(setup)
         _save_others(setup, state)
+        old_driver.keep(rig.driver.version, coming=setup.build.release.version)
     except (RigError, OSError):
         # Left in DKMS, it would be installed with the next kernel.
         if not state.current or state.current.build.id != setup.build.id:
@@ -95,8 +103,13 @@ def _sign(rig: Rig, build: Build) -> None:
     for kernel in _kernels_for(build):
         if dkms.is_built(build, kernel) and _would_load(rig, build, kernel):
             continue
-        if not is_intact(build.modules(kernel)):
-            compile_for(build, kernel)
+        try:
+            if not is_intact(build.modules(kernel)):
+                compile_for(build, kernel)
+        except CompileError:
+            if kernel in _kernels_for(build):
+                raise
+            continue
         dkms.sign(build, kernel)
         if not _would_load(rig, build, kernel):
             raise RigError(
@@ -172,8 +185,8 @@ def _converge(rig: Rig, wanted: State) -> None:
             files = ", ".join(map(str, kernels.resolved(kernel))) or "nothing"
             raise RigError(f"Kernel {kernel} would load {files}, not the five new modules. Look in /etc/depmod.d.")
     config.apply(setup)
-    packages.finish_configuring()  # a kernel whose DKMS build had failed has no initramfs until then
-    for kernel in kernels.needed():
+    guard.apply()
+    for kernel in _may_boot():
         if others or not before.finished or initramfs.is_stale(kernel):
             initramfs.rebuild(kernel)
     save_state(replace(state, finished=True))
@@ -190,12 +203,17 @@ def _withdraw(rig: Rig, wanted: State) -> None:
     _remove_builds()
     save_state(state)
     config.apply(None)
+    packages.finish_configuring()  # a kernel that our build had failed for, before another driver can fail it again
     if layout.ORIGINAL.exists():
         foreign.restore(layout.ORIGINAL)
-    for kernel in kernels.needed():
+    for kernel in _may_boot():
         initramfs.rebuild(kernel)
     save_state(replace(state, finished=True))
-    shutil.rmtree(layout.ORIGINAL, ignore_errors=True)
+    made.remove(layout.ORIGINAL)
+
+
+def _may_boot() -> list[str]:
+    return sorted({*kernels.needed(), *filter(None, [guard.wanted_hold().kernel])})
 
 
 def _remove_builds(but: Build | None = None) -> None:

@@ -18,20 +18,26 @@ def cards_answer(rig: Rig) -> bool:
     return not rig.driver.nvml_error and any(gpu.vram_bytes for gpu in rig.usable_gpus)
 
 
-def driver_build_failed(seen: DriverLook) -> Iterator[Finding]:
+def driver_build_failed(rig: Rig, seen: DriverLook) -> Iterator[Finding]:
     """The driver does not compile for a kernel.
 
-    DKMS could not build gpurig's driver for the running or the newest kernel. An error.
+    DKMS could not build gpurig's driver for the running or the newest kernel. An error; a warning where the rig runs an
+    older kernel that stays the default boot entry.
     """
     working = [kernel.release for kernel in seen.kernels if kernel.has_build]
+    default = seen.guard.held if seen.guard.is_default else None
     for kernel in seen.driverless:
         if kernel.compile_error:
             yield Finding(
                 code="driver_build_failed",
-                severity=Severity.ERROR,
+                severity=Severity.WARNING if default and kernel.release != rig.host.kernel else Severity.ERROR,
                 evidence=f"The driver did not compile for kernel {kernel.release}: {kernel.compile_error}",
-                remedy=advice(kernel.release, working),
+                remedy=advice(kernel.release, working, default),
             )
+
+
+def _runs_uncompiled(rig: Rig, seen: DriverLook) -> bool:
+    return any(kernel.compile_error for kernel in seen.driverless if kernel.release == rig.host.kernel)
 
 
 def driver_not_loaded(rig: Rig, seen: DriverLook) -> Iterator[Finding]:
@@ -40,8 +46,8 @@ def driver_not_loaded(rig: Rig, seen: DriverLook) -> Iterator[Finding]:
     After a reboot, the loaded module lacks the stamp of gpurig's build, or none is loaded. An error.
     """
     setup = seen.state.current
-    uncompiled = any(kernel.compile_error for kernel in seen.driverless if kernel.release == rig.host.kernel)
-    if setup and rig.driver.builder != setup.build.stamp and not (uncompiled or reboot_is_pending(rig, seen)):
+    explained = _runs_uncompiled(rig, seen) or reboot_is_pending(rig, seen)
+    if setup and rig.driver.builder != setup.build.stamp and not explained:
         loaded = f"{rig.driver.version}, built by {rig.driver.builder or 'someone else'}," if rig.driver.version else ""
         yield Finding(
             code="driver_not_loaded",
@@ -72,4 +78,22 @@ def cards_not_initialised(rig: Rig, seen: DriverLook) -> Iterator[Finding]:
 
 
 def judge_driver(rig: Rig, seen: DriverLook) -> tuple[Finding, ...]:
-    return (*driver_build_failed(seen), *driver_not_loaded(rig, seen), *cards_not_initialised(rig, seen))
+    return (*driver_build_failed(rig, seen), *driver_not_loaded(rig, seen), *cards_not_initialised(rig, seen))
+
+
+def what_stops_a_run(rig: Rig, seen: DriverLook) -> tuple[Finding, ...]:
+    """A kernel that does not run yet endangers no step."""
+    found = judge_driver(rig, seen)
+    return tuple(finding for finding in found if finding.code != "driver_build_failed" or _runs_uncompiled(rig, seen))
+
+
+def default_entry_note(seen: DriverLook) -> tuple[str, ...]:
+    held = seen.guard.held
+    if held and seen.guard.is_default:
+        return (f"Boot: the default entry stays on kernel {held} until a newer one has an initramfs and a driver",)
+    if held:
+        return (
+            f"Boot: kernel {held} is the newest with an initramfs and a driver. gpurig has not moved the default "
+            "entry to it: that is your own choice, or in a boot loader that it cannot set",
+        )
+    return ()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from ...module_utils.boot.busy import gpu_job
 from ...module_utils.cards import Architecture
 from ...module_utils.driver.look import DriverLook
 from ...module_utils.driver.platforms import driver_packages_among
@@ -138,7 +139,8 @@ def _ideal(context: Context, wishes: Wishes, seen: DriverLook, works: bool) -> C
     if current := seen.state.current:
         release = current.build.release
         right_kind = release.patched == patched or (wishes.mode == "auto" and not patched)
-        if _can_serve(candidates, release) and (held or (right_kind and covers(release, modded))):
+        serves = _can_serve(candidates, release, seen.state.newest_at_rollback if held else None)
+        if serves and (held or (right_kind and covers(release, modded))):
             kept = why if release.patched == patched else "it works"
             return Choice(release, "kept since the rollback" if held else kept)
     elif wishes.mode == "auto" and works:
@@ -154,10 +156,12 @@ def _ideal(context: Context, wishes: Wishes, seen: DriverLook, works: bool) -> C
     return Choice(best, why) if best else _next_best(candidates, wishes, works, patched)
 
 
-def _can_serve(candidates: Candidates, release: Release) -> bool:
+def _can_serve(candidates: Candidates, release: Release, excused_kernel: str | None = None) -> bool:
     """Whether gpurig's installed release still does. An owner's patch may be just what a new kernel needs."""
     worth_a_try = not candidates.is_doubtful(release) or bool(read_patches(candidates.context.settings))
-    return candidates.is_new_enough(release) and worth_a_try and not candidates.failures(release)
+    failed_on = {failure.kernel for failure in candidates.failures(release)}
+    excused = failed_on == {excused_kernel} and excused_kernel != candidates.context.rig.host.kernel
+    return candidates.is_new_enough(release) and (excused or (worth_a_try and not failed_on))
 
 
 def _next_best(candidates: Candidates, wishes: Wishes, works: bool, patched: bool) -> Choice:
@@ -190,6 +194,12 @@ def cards_dropped(rig: Rig) -> tuple[Gpu, ...]:
     return tuple(gpu for gpu in old if gpu.kernel_driver in ("nvidia", "nouveau"))
 
 
+def others_gpu_jobs(rig: Rig) -> list[str]:
+    """A graphics process may be the login screen, so it does not count."""
+    processes = (process for gpu in rig.gpus for process in gpu.processes)
+    return [gpu_job(process.name, process.pid) for process in processes if not (process.ours or process.graphics)]
+
+
 def _obstacle(context: Context, wishes: Wishes, release: Release, works: bool) -> str | None:
     """What a first takeover would break."""
     rig, allow = context.rig, _ALLOW.format("patched" if release.patched else "stock")
@@ -199,6 +209,8 @@ def _obstacle(context: Context, wishes: Wishes, release: Release, works: bool) -
         on_nvidia = any(gpu.kernel_driver == "nvidia" or gpu.display or gpu.boot_vga for gpu in rig.gpus)
         if rig.host.desktop and (works or on_nvidia):
             return f"This machine has a desktop, and changing its driver could cost you the screen. {allow}"
+        if jobs := others_gpu_jobs(rig):
+            return f"The driver is in use: {jobs[0]}. Run this again once that has ended. {allow}"
     family = rig.host.family
     packaged = family and driver_packages_among(family, context.snapshot.packages)
     if packaged and (needing := context.ask("driver_dependents", family=family)["packages"]):

@@ -12,7 +12,7 @@ from ...module_utils.driver.look import DriverLook
 from ...module_utils.driver.platforms import driver_packages_among
 from ...module_utils.driver.record import Build, Setup
 from ...module_utils.driver.signing import enrolment_steps
-from ...module_utils.driver.verdict import judge_driver, reboot_is_pending
+from ...module_utils.driver.verdict import default_entry_note, judge_driver, reboot_is_pending, what_stops_a_run
 from ...module_utils.errors import RigError
 from ...module_utils.findings import Finding, Severity
 from ...module_utils.rig import Rig
@@ -33,6 +33,7 @@ class Decision:
     build_id: str = ""
     sources: dict[str, Any] = field(default_factory=dict)  # the rest of driver_build's arguments
     bundle: str = ""  # a path on the controller, the same for all rigs that can share one compilation
+    guard: bool = False  # the kernel hooks or the default boot entry must be put right first
     make_key: bool = False
     refusal: str = ""  # why the run stops once the key is made
     act: bool = False
@@ -53,17 +54,19 @@ def decide(context: Context) -> Decision:
     refusal = f"This rig needs another driver ({choice.wanted_because}), but the driver was left as it is. {obstacle}"
     if choice.fatal and not make_key:
         raise RigError(refusal)
-    verdicts = () if choice.hands_off else judge_driver(rig, seen)
+    verdicts, stops = ((), ()) if choice.hands_off else (judge_driver(rig, seen), what_stops_a_run(rig, seen))
+    guard = seen.guard.drifted and not choice.hands_off
     candidates = candidates_for(context)
     named = read_wishes(context.settings).named
     refusals = () if choice.hands_off or named else candidates.refusals(but=choice.release)
-    passed_over = tuple(f"Driver: {refusal}, so it is passed over" for refusal in refusals)
+    notes = (*default_entry_note(seen), *(f"Driver: {refusal}, so it is passed over" for refusal in refusals))
     decision = Decision(
+        guard=guard,
         make_key=make_key,
         refusal=refusal if choice.fatal else "",
-        act=make_key,
-        failure=" ".join(f"{finding.evidence} {finding.remedy}" for finding in verdicts) or _no_driver(rig, choice),
-        summary=(f"Driver: {rig.driver.version or 'none'}, left alone: {choice.reason}", *passed_over),
+        act=make_key or guard,
+        failure=" ".join(f"{finding.evidence} {finding.remedy}" for finding in stops) or _no_driver(rig, choice),
+        summary=(f"Driver: {rig.driver.version or 'none'}, left alone: {choice.reason}", *notes),
         findings=(
             *verdicts,
             *(driver_kept(choice, obstacle) if obstacle else ()),
@@ -94,8 +97,8 @@ def decide(context: Context) -> Decision:
             "patches": [{"name": patch.name, "content": base64.b64encode(patch.content).decode()} for patch in patches],
         },
         bundle=_bundle(rig, seen, setup.build) if share and compiles and not context.check_mode else "",
-        act=make_key or bool(changes) or not set(packages).issubset(context.snapshot.packages),
-        summary=(*_summary(rig, seen, setup, choice, changes), *passed_over),
+        act=decision.act or bool(changes) or not set(packages).issubset(context.snapshot.packages),
+        summary=(*_summary(rig, seen, setup, choice, changes), *notes),
     )
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from ...module_utils.boot.busy import gpu_job
 from ...module_utils.findings import Finding, Severity
 from ..context import Context
+from ..driver.choice import others_gpu_jobs
 
 
 @dataclass(frozen=True)
@@ -40,10 +40,8 @@ def decide(context: Context) -> RebootDecision:
 
 
 def _obstacles(context: Context) -> list[str]:
-    # A graphics process may be the login screen. A person at the desktop is found by their session.
-    processes = [process for gpu in context.rig.gpus for process in gpu.processes]
     found = ["Ansible runs on this machine"] if context.local else []
-    found += [gpu_job(process.name, process.pid) for process in processes if not (process.ours or process.graphics)]
+    found += others_gpu_jobs(context.rig)
     return list(dict.fromkeys([*found, *context.ask("reboot_facts")["obstacles"]]))
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from ...module_utils.driver.look import DriverLook
-from ...module_utils.driver.verdict import judge_driver, reboot_is_pending
+from ...module_utils.driver.verdict import default_entry_note, judge_driver, reboot_is_pending, what_stops_a_run
 from ...module_utils.findings import Finding
 from ..context import Context
 
@@ -29,14 +29,14 @@ def decide(context: Context) -> Decision:
     if not (state.rolled_back and state.finished):
         return Decision((f"return to {name}",), summary=(f"Driver: still to return to {name}",))
     pending = reboot_is_pending(rig, seen)
-    findings = judge_driver(rig, seen)
     return Decision(
         reboot=pending,
-        failure=" ".join(finding.evidence for finding in findings),
+        failure=" ".join(finding.evidence for finding in what_stops_a_run(rig, seen)),
         summary=(
             f"Driver: rolled back to {name}. "
             + ("It loads at the next boot" if pending else f"Loaded now: {rig.driver.version or 'none'}"),
             "Driver: take the change out of your rig_driver_ settings too, or site.yml makes it again",
+            *default_entry_note(seen),
         ),
-        findings=findings,
+        findings=judge_driver(rig, seen),
     )

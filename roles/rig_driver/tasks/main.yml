@@ -4,6 +4,11 @@
     steps: [driver]
   register: _rig_driver_next
 
+# First, since a kernel that is half installed stops the package manager.
+- name: Guard the boot
+  ansible.builtin.include_tasks: guard.yml
+  when: _rig_driver_next.driver.guard
+
 - name: Install or mend the driver
   ansible.builtin.include_tasks: change.yml
   when: _rig_driver_next.driver.act

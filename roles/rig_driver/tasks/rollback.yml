@@ -4,6 +4,10 @@
     steps: [rollback]
   register: _rig_driver_back
 
+- name: Guard the boot
+  ansible.builtin.include_tasks: guard.yml
+  when: _rig_driver_back.rollback.changes | length > 0
+
 - name: Put the earlier driver back
   gpurig.llm.driver_install:
     state: rolled_back

@@ -9,7 +9,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.driver.status import ro
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.managed.snapshot import Snapshot
 from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
-from ansible_collections.gpurig.llm.plugins.module_utils.rig import Driver, Gpu, Host, Rig
+from ansible_collections.gpurig.llm.plugins.module_utils.rig import Driver, Gpu, Host, Process, Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import judge
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
 from ansible_collections.gpurig.llm.plugins.plugin_utils.driver.choice import reboot_reason, wants_passthrough
@@ -130,6 +130,7 @@ def test_a_fork_installed_by_hand_is_kept():
 
 OBSTACLES = {
     "desktop": {"host": {"desktop": True}},
+    "pid 77": {"gpus": pair(processes=(Process(77, "python"),))},
     "Turing or newer": {"gpus": (*pair(), PASCAL)},
     "mokutil --import /mok.pub": {"host": NO_KEY, "look": {"has_key": True}},
     "nvidia-cuda-toolkit": {"packages": ["libcuda1"], "needing": ["nvidia-cuda-toolkit"]},
@@ -144,6 +145,11 @@ def test_an_obstacle_keeps_the_working_driver_and_stops_only_a_run_that_requires
     assert not wants_passthrough(situation(driver=STOCK, **facts))
     with pytest.raises(RigError, match=remedy):
         decide(situation(driver=STOCK, rig_p2p_mode="require", **facts))
+
+
+def test_neither_gpurigs_own_server_nor_a_login_screen_holds_back_a_takeover():
+    processes = (Process(77, unit="gpurig-serve@0.service"), Process(78, "Xorg", graphics=True))
+    assert release(gpus=pair(processes=processes), driver=STOCK) == "615.71.09-p2p"
 
 
 def test_patched_allows_the_takeover_and_says_what_it_costs():

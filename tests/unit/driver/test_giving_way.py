@@ -6,6 +6,7 @@ from dataclasses import replace
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.driver import kernels, layout, prepare
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.failures import Failure, blames_source, failures_on
+from ansible_collections.gpurig.llm.plugins.module_utils.driver.guard import GuardLook
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.look import Kernel
 from ansible_collections.gpurig.llm.plugins.module_utils.driver.record import Build, Setup
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
@@ -78,6 +79,27 @@ def test_with_no_patched_release_left_a_working_driver_stays():
 def test_a_working_patched_driver_is_not_traded_for_a_stock_one_nor_compiled_again():
     decision = decide(situation(**broken_by_new_kernel(PATCHED)))
     assert (decision.setup.build.release, decision.changes, decision.sources["without"]) == (FIRST, (), [NEW])
+
+
+@pytest.mark.parametrize(("held", "severity"), [(True, "warning"), (False, "error")])
+def test_a_kernel_that_does_not_run_yet_stops_no_run(held, severity):
+    facts = broken_by_new_kernel(PATCHED)
+    facts["look"]["guard"] = GuardLook(held=KERNEL, is_default=held)
+    decision = decide(situation(**facts))
+    assert (decision.failure, decision.findings[0].severity.value) == ("", severity)
+    assert ("default entry stays" in decision.summary[1]) == held
+
+
+def test_a_named_release_that_does_not_compile_for_the_running_kernel_stops_the_run():
+    facts = broken_by_new_kernel([FIRST])
+    assert ERROR in decide(situation(**facts, host={"kernel": NEW}, rig_driver_release=FIRST.name)).failure
+
+
+@pytest.mark.parametrize(("newest_then", "name"), [(NEW, FIRST.name), (KERNEL, SECOND.name)])
+def test_a_rollback_outlasts_the_kernel_that_it_was_made_in_spite_of_but_no_later_one(newest_then, name):
+    facts = broken_by_new_kernel([FIRST])
+    facts["look"]["state"] = replace(facts["look"]["state"], rolled_back=True, newest_at_rollback=newest_then)
+    assert release(**facts) == name
 
 
 def test_our_stock_driver_follows_a_new_kernel_where_no_patched_one_can():

@@ -19,6 +19,12 @@ def test_the_first_entry_boots():
     )
 
 
+@pytest.mark.parametrize(("default", "release"), [("more>old", "901"), ("old", "902"), ("more>gone", "902")])
+def test_a_default_is_a_path_of_ids_and_a_wrong_one_boots_the_first_entry(default, release):
+    older = "submenu 'More' --id 'more' {\n\tmenuentry 'Old' --id 'old' {\n\t\tlinux /vmlinuz-6.1.0-901-amd64\n\t}\n}\n"
+    assert grub_entry(f'set default="{default}"{MENU}{older}')[0] == f"6.1.0-{release}-amd64"
+
+
 def test_an_unquoted_semicolon_ends_the_command_line():
     assert grub_entry(MENU, "6.1.0-901-amd64")[1].endswith(" ro a=1;2 b=1")
 

@@ -1,0 +1,45 @@
+#!/usr/bin/python
+from __future__ import annotations
+
+DOCUMENTATION = r"""
+module: boot_guard
+short_description: Keep the rig bootable through kernel updates
+description:
+  - Installs the kernel hooks that build the driver without ever failing a kernel's installation, and that keep the
+    default boot entry on the newest kernel with an initramfs and a driver. They call the C(gpurig) command.
+  - Finishes a kernel that a failed build has left half installed.
+author: The gpurig maintainers
+extends_documentation_fragment: [gpurig.llm.turn]
+options: {}
+"""
+
+EXAMPLES = r"""
+- name: Keep the rig bootable
+  gpurig.llm.boot_guard:
+"""
+
+RETURN = r"""#"""
+
+from typing import Any
+
+from ansible.module_utils.basic import AnsibleModule
+
+from ..module_utils.driver import guard
+from ..module_utils.driver.record import load_state
+from ..module_utils.module import run_module
+
+
+def ensure_guard(module: AnsibleModule) -> dict[str, Any]:
+    seen = guard.look(load_state())
+    changed = seen.drifted or bool(seen.unfinished)
+    if changed and not module.check_mode:
+        guard.apply()
+    return {"changed": changed}
+
+
+def main() -> None:
+    run_module({}, ensure_guard)
+
+
+if __name__ == "__main__":
+    main()

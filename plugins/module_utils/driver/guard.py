@@ -1,0 +1,157 @@
+"""Keeping a rig bootable, with a driver, through kernel updates that no run attends.
+
+When DKMS fails inside a kernel's own installation, that ends before the initramfs is made. So gpurig's hooks call DKMS
+in its place and never fail, and the default boot entry stays on the newest kernel that is ready.
+"""
+
+from __future__ import annotations
+
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from .. import store
+from ..boot import default_entry, loaders
+from ..boot.default_entry import Hold
+from ..managed import made, packages
+from ..observe.files import read_text
+from ..paths import COMMAND
+from ..seal import is_exposed
+from . import dkms, initramfs, kernels, layout
+from .failures import failure_of
+from .record import State, load_state
+
+_ROOT = Path("/")
+_RECORD = layout.HOME / "held.json"
+_GRUB = _ROOT / default_entry.GRUB_DROP_IN
+_APT_KEEPS = Path("/etc/apt/apt.conf.d/90gpurig-kernel")
+
+_HEADER = "#!/bin/sh\n# Written by gpurig. It never fails, since that would leave the kernel half installed.\n"
+_BUILD = f'{COMMAND} kernel build "$1" >&2 || true\n'
+_SETTLE = f"{COMMAND} kernel settle >&2 || true\n"
+# The names sort the build before the initramfs, and the rest after the boot loader's own hook.
+_HOOKS = {
+    "debian": {
+        layout.DEBIAN_HOOK: _BUILD,
+        Path("/etc/kernel/header_postinst.d/dkms-gpurig"): _BUILD + _SETTLE,
+        Path("/etc/kernel/postinst.d/zzz-gpurig"): _SETTLE,
+        Path("/etc/kernel/postrm.d/zzz-gpurig"): _SETTLE,
+    },
+    "redhat": {
+        layout.KERNEL_INSTALL_HOOK: f'[ "$1" = add ] || exit 0\nshift\n{_BUILD}',
+        Path("/etc/kernel/install.d/99-zz-gpurig.install"): _SETTLE,
+    },
+}
+
+
+@dataclass(frozen=True)
+class GuardLook:
+    drifted: bool = False
+    unfinished: tuple[str, ...] = ()  # kernels with no initramfs
+    held: str | None = None  # the kernel that should boot in place of the newest
+    is_default: bool = False  # and the loader says that it will
+
+
+def look(state: State) -> GuardLook:
+    if not (state.current or state.rolled_back):
+        return GuardLook()
+    hold = wanted_hold()
+    return GuardLook(
+        any(map(_differs, _files(hold).items()))
+        or hold != store.load_or_empty(_RECORD, Hold)
+        or bool(state.current and dkms.has_old_conf(state.current.build)),
+        _unfinished(),
+        hold.kernel,
+        hold.kernel is not None and default_entry.is_default(_ROOT, hold.kernel),
+    )
+
+
+def wanted_hold() -> Hold:
+    installed = kernels.installed()
+    ready = [kernel for kernel in installed if initramfs.image_of(kernel) and kernels.has_driver(kernel)]
+    return Hold(ready[-1], installed[-1]) if ready and ready[-1] != installed[-1] else Hold()
+
+
+def _unfinished() -> tuple[str, ...]:
+    lacking = tuple(kernel for kernel in kernels.installed() if not initramfs.image_of(kernel))
+    return () if lacking == kernels.installed() else lacking  # some machines boot without one
+
+
+def _files(hold: Hold) -> dict[Path, str]:
+    """Empty text means no file."""
+    family, loader = packages.find_family() or "", loaders.detect(_ROOT)
+    files = {path: _HEADER + text for path, text in _HOOKS.get(family, {}).items()}
+    files[_GRUB] = default_entry.GRUB_DROP_IN_TEXT if family == "debian" and loader and loader.drop_in else ""
+    files[_APT_KEEPS] = _apt_text(hold.kernel) if family == "debian" and hold.kernel else ""
+    return files
+
+
+def _apt_text(kernel: str) -> str:
+    """A pattern leaves the owner's holds and marks as they are. It takes in the modules and the headers."""
+    release = re.sub(r"[.+]", r"[\g<0>]", kernel)
+    return (
+        "// Written by gpurig, which removes it once the newest kernel has an initramfs and a driver.\n"
+        f'APT::NeverAutoRemove {{ "^(linux|proxmox)-.*-{release}(-signed|-unsigned)?$"; }};\n'
+    )
+
+
+def _differs(file: tuple[Path, str]) -> bool:
+    path, text = file
+    if not text:
+        return path.exists() and made.is_ours(path)
+    lost_mode = text.startswith("#!") and not os.access(path, os.X_OK)
+    return (read_text(path) or "") != text.strip() or lost_mode or is_exposed(path)
+
+
+def _write(files: dict[Path, str]) -> None:
+    for path, text in filter(_differs, files.items()):
+        if text:
+            store.write_atomically(path, text.encode(), 0o755 if text.startswith("#!") else 0o644)
+        else:
+            made.remove(path)
+
+
+def apply() -> None:
+    """Put the hooks in place, and finish any kernel that a failed build has left half installed."""
+    if _differs((_GRUB, _files(Hold())[_GRUB])) and wanted_hold().kernel:
+        store.forget(_RECORD)  # the menu may have been made without the drop-in
+    _write(_files(wanted_hold()))
+    dkms.resume()
+    if setup := load_state().current:
+        dkms.renew_conf(setup.build)
+    packages.finish_configuring()
+    settle()
+
+
+def build_for(kernel: str) -> None:
+    """What DKMS would do by itself for a new kernel."""
+    setup = load_state().current
+    if not setup or not kernels.has_headers(kernel) or dkms.NO_AUTOINSTALL.exists():
+        return
+    if not (dkms.resolves(setup.build, kernel) or failure_of(setup.build, kernel)):
+        dkms.install(setup.build, kernel)
+
+
+def settle() -> Hold:
+    """Bring the default entry, and what autoremove spares, up to date with the installed kernels."""
+    hold = wanted_hold()
+    _write({_APT_KEEPS: _files(hold)[_APT_KEEPS]})
+    _move_default(hold)
+    return hold
+
+
+def _move_default(hold: Hold) -> None:
+    before = store.load_or_empty(_RECORD, Hold)
+    if hold != before:
+        default_entry.move(_ROOT, before, hold, kernels.installed()[-1])
+    if not hold.kernel:
+        store.forget(_RECORD)
+    elif hold != before:
+        store.save(_RECORD, hold)
+
+
+def remove() -> None:
+    _write(dict.fromkeys(_files(Hold()), ""))
+    if not _unfinished():  # or a new menu would start a kernel that cannot boot
+        _move_default(Hold())

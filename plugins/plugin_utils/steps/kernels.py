@@ -1,0 +1,17 @@
+"""Whether a kernel is half installed, which keeps the boot menu and the package manager from being used."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from ...module_utils.driver.look import DriverLook
+from ..context import Context
+
+
+@dataclass(frozen=True)
+class Decision:
+    unfinished: bool = False
+
+
+def decide(context: Context) -> Decision:
+    return Decision(bool(context.look("driver", DriverLook).guard.unfinished))

@@ -1,0 +1,7 @@
+---
+- name: Install the command that the kernel hooks call
+  gpurig.llm.rig_ensure:
+    command: true
+
+- name: Keep the rig bootable through kernel updates
+  gpurig.llm.boot_guard:
