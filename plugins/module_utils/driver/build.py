@@ -17,7 +17,7 @@ from ..commands import attempt, run
 from ..errors import RigError
 from ..managed import made
 from ..paths import COMMAND
-from ..seal import seal
+from ..seal import seal, seal_of
 from ..store import write_atomically
 from . import kernels, layout
 from .failures import claim_logs, failure_of, first_errors
@@ -66,11 +66,13 @@ class CompileError(RigError):
 def scratch(name: str) -> Iterator[Path]:
     """An empty folder, on disk because /tmp may be small. What a killed run left there goes first."""
     folder = layout.SCRATCH / name
+    made.remove(seal_of(folder))
     made.clear_tree(folder)
     folder.mkdir()
     try:
         yield folder
     finally:
+        made.remove(seal_of(folder))  # one that came with a copied tree would disown the compiler's files
         made.remove(folder)
 
 

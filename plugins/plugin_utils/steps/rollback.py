@@ -35,7 +35,7 @@ def decide(context: Context) -> Decision:
         summary=(
             f"Driver: rolled back to {name}. "
             + ("It loads at the next boot" if pending else f"Loaded now: {rig.driver.version or 'none'}"),
-            "Driver: take the change out of your rig_driver_ settings too, or site.yml makes it again",
+            "Driver: if the change is in your inventory, take it out there too, or site.yml makes it again",
             *default_entry_note(seen),
         ),
         findings=judge_driver(rig, seen),

@@ -14,6 +14,10 @@
     changes: "{{ _rig_driver_back.rollback.changes }}"
   when: _rig_driver_back.rollback.changes | length > 0
 
+- name: Forget the settings that would undo this
+  gpurig.llm.rig_remember:
+    state: rolled_back
+
 - name: See what is installed now
   gpurig.llm.rig_decide:
     steps: [rollback]
