@@ -55,6 +55,7 @@ _CHAT_TOKENS = 64
 _BASE_TOKENS = 32
 _WORDY_TOKENS = 1024
 _THINKING_TOKENS = 4096
+_PIECES_PER_LOOK = 16  # at a reply that is still coming, so as to stop at garbage
 _SHARE_ON_CARDS = 0.85  # of the planned weights; some tensors, such as embeddings, stay in host memory
 
 
@@ -136,9 +137,9 @@ class _Exam:
                     return reply
                 if line.startswith(b"data:"):
                     reply = reply.with_event(json.loads(line[5:]), body["max_tokens"])
-                if line.strip() and nonsense_in(reply.text[-300:]):
-                    return reply
-        if not reply.finished:  # the server died, which says nothing about its answers
+                    if reply.pieces % _PIECES_PER_LOOK == 0 and nonsense_in(reply.text[-300:]):
+                        return reply
+        if not reply.finished and not nonsense_in(reply.text):  # the server died, which says nothing about its answers
             raise RigError(f"its reply broke off after {reply.text[-50:]!r}")
         return reply
 

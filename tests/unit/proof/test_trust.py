@@ -7,7 +7,12 @@ import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils import store
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.fingerprint import fingerprint
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.record import Pair, Proof, Verdict
-from ansible_collections.gpurig.llm.plugins.module_utils.proof.trust import Trust, trust_at_start, trusted_rung
+from ansible_collections.gpurig.llm.plugins.module_utils.proof.trust import (
+    Trust,
+    staleness,
+    trust_at_start,
+    trusted_rung,
+)
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Host, Rig
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.launch import Rung
 
@@ -55,6 +60,10 @@ def test_the_planner_and_the_launcher_trust_a_group_alike(tmp_path, proven, card
     at_start = trust_at_start(cards, tmp_path / "proof")
     assert at_start == trusted_rung(replace(RIG, proof=proven), cards) == Trust(rung, reason)
     assert rung != Rung.PCIE or at_start.fingerprint == fingerprint(RIG)
+
+
+def test_no_proof_is_not_a_stale_one():
+    assert staleness(RIG) == ""
 
 
 def test_without_a_current_proof_there_is_no_p2p(tmp_path):

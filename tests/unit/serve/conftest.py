@@ -28,17 +28,17 @@ def host(tmp_path, monkeypatch):
 
     class Host:
         trust = Trust(Rung.PCIE, "every pair passed")
-        boots = 0
 
         def reboot(self):
-            self.boots += 1
-            rungs.BOOT_ID_PATH.write_text(f"boot {self.boots}\n")
+            rungs.BOOT_ID_PATH.unlink(missing_ok=True)
+
+        def trust_in(self, gpus):
+            return Trust(Rung.OFF, "z failed") if "z" in gpus else self.trust
 
     state = Host()
     monkeypatch.setattr(rungs, "LIMITS_PATH", tmp_path / "limits.json")
     monkeypatch.setattr(rungs, "BOOT_ID_PATH", tmp_path / "boot_id")
-    monkeypatch.setattr(rungs, "trust_at_start", lambda _gpus: state.trust)
-    state.reboot()
+    monkeypatch.setattr(rungs, "trust_at_start", state.trust_in)
     return state
 
 

@@ -1,4 +1,5 @@
 import json
+import re
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
@@ -213,6 +214,22 @@ def test_corruption_of_long_prompts_alone_is_found(web, make_server):
         ask_long(server)
 
 
+@pytest.mark.parametrize(
+    ("gpus", "context", "tokens"),
+    [("a", 8192, range(550, 700)), ("ab", 8192, range(2100, 2400)), ("ab", 1024, range(480, 560))],
+)
+def test_the_long_prompt_is_long_enough_to_take_the_other_path(web, make_server, gpus, context, tokens):
+    asked = []
+    ask_long(make_server(port=web(model("Thursday, Friday.", asked=asked)), gpus=tuple(gpus), context=context))
+    assert len(re.findall(r"\w+|\S", asked[0]["prompt"])) in tokens
+
+
+def test_a_long_wrong_answer_is_quoted_by_its_two_ends(web, make_server):
+    with pytest.raises(WrongAnswerError) as failure:
+        ask_short(make_server(port=web(lambda _: stream("First. " + "And more words. " * 9 + "Last."))))
+    assert re.fullmatch(r".*prompt: 'First.{45} \.\.\. .{44}Last\. '", str(failure.value))
+
+
 @pytest.mark.parametrize("context", [256, 1024, 4096, 262144])
 def test_the_long_prompt_and_its_reply_fit_the_context(web, make_server, context):
     def reply(request):
@@ -244,3 +261,8 @@ def test_weights_count_as_loaded_only_when_this_server_holds_them(make_server):
     for rig in (rig_holding(0), rig_holding(6), rig_holding(20, unit="training.service")):
         with pytest.raises(RigError, match="weights are not on the GPUs"):
             require_weights_on_cards(server, rig)
+    with pytest.raises(RigError, match="holds 12288 MiB there, and the weights take 20480 MiB"):
+        require_weights_on_cards(server, rig_holding(6))
+    for rig in (rig_holding(0), rig_holding(0, virtualization="container")):  # offloading still uses the cards
+        with pytest.raises(RigError, match="holds 0 MiB"):
+            require_weights_on_cards(make_server(weight_bytes=0), rig)
