@@ -63,7 +63,7 @@ EXAMPLES = r"""
 
 RETURN = r"""
 unfit:
-  description: Why the program failed its trial. Empty if it did not.
+  description: Why the program failed its trial, or why a build that was optional failed. Otherwise empty.
   type: str
   returned: success
 """
@@ -73,6 +73,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
+from ..module_utils.errors import RigError
 from ..module_utils.module import run_module
 from ..module_utils.plain import from_plain
 from ..module_utils.serve.install import DoesNotRunError, Recipe, Software, install
@@ -105,6 +106,12 @@ def ensure(module: AnsibleModule) -> dict[str, Any]:
             install(software, from_plain(Recipe, module.params))
     except DoesNotRunError as error:
         return {"changed": True, "unfit": str(error)}
+    except RigError as error:
+        if not software.optional_build or "archives" in module.params["sources"]:
+            raise
+        cause = " ".join(str(error).split())[-300:]
+        line = f"{software.name} was not built, so the release serves. rig_serve_build: source tries again. {cause}"
+        return {"changed": True, "unfit": str(error), "summary": [line]}
     return {"changed": True, "unfit": "", "diff": {"prepared": f"install {software.folder}"}}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from enum import Enum
 
 from ..module_utils.driver.record import branch_of
 from ..module_utils.paths import CACHE
@@ -13,7 +14,7 @@ from ..module_utils.serve.install import Software
 from ..module_utils.serve.installed import BACKENDS
 from ..module_utils.tune.record import TuneLook
 from .context import Context
-from .pins import Archive, Pin, read_pins, repinned
+from .pins import PINS, Archive, Pin, read_pins
 from .planner.plan import Plan
 
 TOOLKIT = "cuda_toolkit"
@@ -22,17 +23,32 @@ CUDA_13_DRIVER = 580
 REINSTALLING_FIELDS = ("version", "archives", "repo", "ref", "requirements", "python")
 
 
+class Build(Enum):
+    """Of a backend that has both a release and a source."""
+
+    RELEASE = "release"
+    SOURCE = "source"
+    SOURCE_FIRST = "source first"  # nobody asked for the build, so the release serves if it fails
+
+
 def software_for(
-    context: Context, backend: str, plugin: Mapping[str, str], *, beside: Sequence[str] = (), from_source: bool = False
+    context: Context,
+    backend: str,
+    plugin: Mapping[str, str],
+    *,
+    beside: Sequence[str] = (),
+    build: Build = Build.RELEASE,
 ) -> tuple[Software, tuple[Download, ...]]:
     """The backend, and the archives that must be here before it is installed. `beside` names further pins."""
     pins = read_pins(context.settings)
-    pin = replace(pins[backend], archives=()) if from_source else pins[backend]
+    pin = replace(pins[backend], archives=()) if build == Build.SOURCE else pins[backend]
     for name in beside:
         pin = _joined(pin, pins[name])
     downloads = tuple(Download(context.mirrored(item.url), _cached(item), item.sha256) for item in pin.archives)
-    software = _placed(context, backend, pin, plugin, None if pin.archives else pins[TOOLKIT])
-    return replace(software, toolkit=_placed(context, TOOLKIT, pins[TOOLKIT], {}, None)), downloads
+    optional = build == Build.SOURCE_FIRST and bool(pin.archives)
+    software = _placed(context, backend, pin, plugin, pins[TOOLKIT] if optional or not pin.archives else None)
+    toolkit = replace(_placed(context, TOOLKIT, pins[TOOLKIT], {}, None), optional_build=optional)
+    return replace(software, toolkit=toolkit, optional_build=optional), downloads
 
 
 def _joined(pin: Pin, extra: Pin) -> Pin:
@@ -43,27 +59,27 @@ def _joined(pin: Pin, extra: Pin) -> Pin:
 
 
 def llama_cpp_build(context: Context) -> str:
-    """auto is settled as release where a build of ours could not run, or the owner has pinned their own."""
+    """auto is settled as release where a build of ours could not run, or the owner has pinned a build of their own."""
     asked = context.settings.choice("rig_serve_build", ("auto", "release", "source"))
-    running = context.rig.driver.version
-    closed = "llama_cpp" in repinned(context.settings) or (running and branch_of(running) < CUDA_13_DRIVER)
-    return "release" if asked == "auto" and closed else asked
+    pin, ours, running = read_pins(context.settings)["llama_cpp"], PINS["llama_cpp"], context.rig.driver.version
+    own_build = pin.version == ours.version and pin.archives != ours.archives
+    return "release" if asked == "auto" and (own_build or (running and branch_of(running) < CUDA_13_DRIVER)) else asked
 
 
-def builds_from_source(context: Context, plan: Plan, installed: Collection[str]) -> bool:
+def build_for(context: Context, plan: Plan, installed: Collection[str]) -> Build:
     """Under auto a build that the rig has is kept. tune.yml, which installs nothing, tries every split on it."""
-    if plan.backend != "llama_cpp" or (build := llama_cpp_build(context)) == "release":
-        return False
-    if build == "source" or software_for(context, plan.backend, {}, from_source=True)[0].folder in installed:
-        return True
+    asked = llama_cpp_build(context) if plan.backend == "llama_cpp" else "release"
+    if asked != "auto":
+        return Build(asked)
+    kept = software_for(context, plan.backend, {}, build=Build.SOURCE_FIRST)[0].folder in installed
     on_trial = bool(context.looks.get("tune")) and context.look("tune", TuneLook).supposed
-    return plan.additions.nccl and not on_trial
+    return Build.SOURCE_FIRST if kept or (plan.additions.nccl and not on_trial) else Build.RELEASE
 
 
 def _placed(context: Context, name: str, pin: Pin, plugin: Mapping[str, str], toolkit: Pin | None) -> Software:
     cards = (gpu.compute_capability for gpu in context.rig.usable_gpus)
     architectures = ";".join(sorted({capability.replace(".", "") for capability in cards if capability}))
-    compiled = name in ("llama_cpp", "ik_llama") and not pin.archives
+    compiled = name in ("llama_cpp", "ik_llama") and toolkit is not None
     # All that makes one build differ from another is in the folder's name, so a change never overwrites the last.
     digest = _identity(pin, plugin, toolkit, architectures if compiled else "")
     return Software(

@@ -208,6 +208,20 @@ def test_each_other_backend_installs_and_answers(rig, settings):
 
 
 @pytest.mark.extended
+@pytest.mark.parametrize("builds", [True, False])
+def test_tensor_mode_on_three_cards_is_built_with_nccl_or_else_served_by_the_release(rigs, builds):
+    rig = rigs.provisioned()
+    if builds:
+        rig.run("apt-get install --yes --no-install-recommends cmake ninja-build")
+    result = serve(rig, tensor_parallel=3).succeeded()
+    assert ("llama_cpp was not built, so the release serves" in result.output) == (not builds)
+    assert rig.host.run("ls /opt/gpurig/backends/llama_cpp-*/source/build/bin/llama-server").succeeded == builds
+    assert "Paris" in answer_of(client_of(rig), result.report["serving"]["model"])
+    assert rig.run("find /var/cache/gpurig -path '*/backends/*'").strip() == ""
+    assert serve(rig, tensor_parallel=3).succeeded().changed == 0
+
+
+@pytest.mark.extended
 def test_a_second_model_shares_the_port_over_tls_and_secrets_stay_secret(rig):
     gateway = {"listen": "all", "tls": True, "key": KEY}
     second = {"model": MODEL, "name": 'two/"2"', "context": 512}

@@ -37,6 +37,7 @@ class Software:
     plugin: dict[str, str] = field(default_factory=dict)  # files of ours for its PYTHONPATH, by relative path
     architectures: str = ""  # of the cards, as CMake takes them
     toolkit: Software | None = None
+    optional_build: bool = False  # it is tried first, and the archives serve if it fails
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,17 @@ def install(software: Software, recipe: Recipe) -> None:
     sizes = {str(path.relative_to(folder)): path.stat().st_size for path in files}
     run("sync", "--file-system", folder)
     store.save(folder / RECORD_NAME, replace(record, sizes=sizes, has_bytecode=True))
+    if "python" in recipe.sources:
+        seal(folder / "venv")
     seal(folder)
+    if software.optional_build:
+        _remove_archives(software)
+
+
+def _remove_archives(software: Software) -> None:
+    for archive in map(Path, software.archives):
+        made.remove(seal_of(archive))
+        made.remove(archive)
 
 
 def _toolkit(software: Software) -> Installed:
@@ -105,8 +116,7 @@ def _gather(software: Software, sources: tuple[str, ...], folder: Path) -> str |
     if "archives" in sources:
         for archive in software.archives:
             _unpack(Path(archive), folder)
-            made.remove(seal_of(Path(archive)))
-            made.remove(Path(archive))
+        _remove_archives(software)
     if "python" in sources:
         _make_environment(software, folder)
     if "cuda_wheels" in sources:
@@ -127,6 +137,7 @@ def _make_environment(software: Software, folder: Path) -> None:
     pyenv.ensure_environment(
         folder / "venv", software.requirements, python=software.python, index=software.index, env=_COMPILING
     )
+    seal_of(folder / "venv").unlink()  # builds add to it, and what a seal does not list would count as the owner's
     for name, text in software.plugin.items():
         store.write_atomically(folder / "plugin" / name, text.encode())
 

@@ -20,7 +20,7 @@ _TENSOR_FAMILIES = (
 _MTP_FAMILIES = ("qwen35", "qwen35moe")
 _OWN_ALL_REDUCE_CARDS = 2  # with more, a build without NCCL falls back to a slow exchange, and only warns
 _NCCL_REASONS = {
-    "auto": "llama.cpp is built on the rig for that. rig_serve_build: release skips the build, and may be slower.",
+    "auto": "llama.cpp is built on the rig for that. If that build fails, the release serves, and may be slower.",
     "source": "the build from source has it.",
     "release": "the release build may lack it, and is then slower. rig_serve_build: source has it, from driver 580.",
 }

@@ -2,11 +2,9 @@
 
 from __future__ import annotations
 
-import os
 import re
 import shlex
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 from ...module_utils import topology
@@ -26,6 +24,7 @@ from ..planner.plan import Plan
 from ..planner.planner import Request, plan_all
 from ..planner.smaller import as_remembered
 from ..planner.wishes import Wishes, read_wishes
+from ..remembered.paths import as_local_path
 from ..settings import squeeze
 from ..software import llama_cpp_build
 
@@ -133,8 +132,7 @@ def _for_this_rig(context: Context, wishes: Wishes) -> Wishes:
 
 def _model(context: Context, text: str) -> Model:
     if context.local or not context.live:  # the paths are this machine's
-        path = os.path.expanduser(text)  # noqa: PTH111 (Path's raises for an unknown user)
-        text = str(Path(path).absolute()) if os.path.exists(path) or path.startswith(".") else path  # noqa: PTH110
+        text = as_local_path(text)
     source = str(parse_source(text))
     hub = {"endpoint": context.mirrored(HUB), "token": context.settings.text("rig_serve_hub_token")}
     if not context.live:

@@ -23,7 +23,7 @@ from ..context import Context
 from ..pins import read_pins
 from ..planner.plan import Plan
 from ..planner.smaller import options
-from ..software import CUDA_13_DRIVER, builds_from_source, software_for
+from ..software import CUDA_13_DRIVER, Build, build_for, software_for
 from .gateway import read_gateway
 from .plan import describe, make_plans, model_records
 
@@ -61,12 +61,14 @@ def decide(context: Context) -> Serve:
             raise RigError(_misfit(plan))
     servers: list[Server] = []
     downloads = {item.path: item for plan in plans for item in _model_downloads(context, plan, look)}
+    if downloads and context.snapshot.models_disk_absent:
+        raise RigError(context.snapshot.models_disk_absent)
     missing: dict[str, Software] = {}
     for plan in plans:
         plugin = plugin_files() if plan.needs_plugin else {}
         beside = (*(["ray"] if plan.cluster else []), *plan.additions.pins)
-        from_source = builds_from_source(context, plan, look.installed)
-        software, archives = software_for(context, plan.backend, plugin, beside=beside, from_source=from_source)
+        build = build_for(context, plan, look.installed)
+        software, archives = software_for(context, plan.backend, plugin, beside=beside, build=build)
         servers += [_server(plan, instance, software.folder, look) for instance in plan.instances]
         if software.folder not in look.installed:
             missing[software.folder] = software
@@ -152,7 +154,7 @@ def _obstacle(context: Context, plan: Plan, look: ServeLook) -> str:
             return f"Cannot serve ({finding.code}): {finding.evidence} {finding.remedy}"
         if gpu.uuid is None:
             return f"Cannot serve: no working NVIDIA driver has the {gpu.label}."
-    floor = max(plan.driver_floor, CUDA_13_DRIVER if builds_from_source(context, plan, look.installed) else 0)
+    floor = max(plan.driver_floor, CUDA_13_DRIVER if build_for(context, plan, look.installed) == Build.SOURCE else 0)
     branch = branch_of(context.rig.driver.version or "0")
     # A CUDA 12 build often runs on a driver below its floor, and the known answer will tell. CUDA 13 never does.
     if floor >= CUDA_13_DRIVER and branch < floor:

@@ -10,7 +10,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.serve.look import Serve
 from ansible_collections.gpurig.llm.plugins.module_utils.tune.record import Subject
 from ansible_collections.gpurig.llm.plugins.plugin_utils import pins
 from ansible_collections.gpurig.llm.plugins.plugin_utils.backends.vllm_plugin import plugin_files
-from ansible_collections.gpurig.llm.plugins.plugin_utils.software import REINSTALLING_FIELDS, software_for
+from ansible_collections.gpurig.llm.plugins.plugin_utils.software import REINSTALLING_FIELDS, Build, software_for
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps import serve
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import make_plans
 from ansible_collections.gpurig.llm.plugins.plugin_utils.tune.apply import LAPSING_FIELDS
@@ -29,7 +29,7 @@ def folder(backend, plugin=None, settings=None, **options):
     ("name", "how"),
     [
         ("llama_cpp-b12212-61ea973d", {}),
-        ("llama_cpp-b12212-594181c2", {"from_source": True}),
+        ("llama_cpp-b12212-594181c2", {"build": Build.SOURCE}),
         ("ollama-0.34.4-aca9d035", {}),
         ("vllm-0.36.0-d52589ca", {}),
         ("vllm-0.36.0-993e04dd", {"plugin": plugin_files()}),

@@ -28,7 +28,7 @@ def large(tmp_path_factory):
 
 def is_built(decision):
     (software,) = decision.software
-    return not software.archives
+    return software.optional_build or not software.archives
 
 
 @pytest.mark.parametrize(

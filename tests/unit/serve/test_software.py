@@ -9,6 +9,7 @@ import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils import pyenv, store
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Rig
+from ansible_collections.gpurig.llm.plugins.module_utils.seal import is_intact
 from ansible_collections.gpurig.llm.plugins.module_utils.serve import fetch, install, sandbox
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.deployment import Source
 from ansible_collections.gpurig.llm.plugins.module_utils.serve.installed import installed_in
@@ -16,7 +17,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.backends.registry impor
 from ansible_collections.gpurig.llm.plugins.plugin_utils.context import Context
 from ansible_collections.gpurig.llm.plugins.plugin_utils.pins import PINS, read_pins
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
-from ansible_collections.gpurig.llm.plugins.plugin_utils.software import software_for
+from ansible_collections.gpurig.llm.plugins.plugin_utils.software import Build, software_for
 from lab.git import publish_repository
 from lab.wheel import write_wheel
 
@@ -55,14 +56,14 @@ def test_a_wrong_pin_is_refused_with_the_cause(changes, said):
         pins(**changes)
 
 
-def folder_for(backend, capability="8.6", from_source=False, **settings):
+def folder_for(backend, capability="8.6", build=Build.RELEASE, **settings):
     context = Context(Rig(gpus=(Gpu("a", compute_capability=capability),)), settings=Settings(settings))
-    return software_for(context, backend, {}, from_source=from_source)[0].folder
+    return software_for(context, backend, {}, build=build)[0].folder
 
 
 def test_whatever_changes_a_build_gives_it_another_folder():
     assert folder_for("llama_cpp") == folder_for("llama_cpp", None, rig_mirrors={"https://github.com": "http://near"})
-    source = {"from_source": True}
+    source = {"build": Build.SOURCE}
     assert (
         len({folder_for("llama_cpp"), folder_for("llama_cpp", **source), folder_for("llama_cpp", "8.9", **source)}) == 3
     )
@@ -111,7 +112,8 @@ def test_an_environment_is_installed_with_its_bytecode(software, tmp_path, monke
     monkeypatch.setattr(pyenv, "uv", lambda _index: Path(sys.executable).with_name("uv"))
     monkeypatch.setattr(pyenv, "_UV_CACHE", tmp_path / "uv")
     wanted = replace(software, requirements=(str(next(tmp_path.glob("simple/*/*.whl"))),))
-    install.install(wanted, install.Recipe("venv/bin/engine", ("python",)))
+    install.install(wanted, install.Recipe("venv/bin/engine", ("python",), script="#!/bin/sh\n"))
+    assert is_intact(Path(software.folder, "venv"))  # with what came after the packages
     assert list(Path(software.folder).glob("venv/lib/*/site-packages/__pycache__/engine.*.pyc"))
     assert installed_in(Path(software.folder)).has_bytecode
 
