@@ -60,6 +60,9 @@ class ActionModule(rig_remember.ActionModule):
         if record.failed_in and self.remembered().untried and not self._task.check_mode:
             with suppress(*_NO_ANSWER):
                 self.give_up_what_failed()
+        snapshot = record.survey["looks"].get("snapshot")
+        if opened := ", ".join(snapshot["opened_folders"] if isinstance(snapshot, dict) else ()):
+            record.note("opened", {"summary": [f"Your folders that the servers may pass through (o+x): {opened}"]})
         record.note("remembered", {"summary": list(describe(self.remembered(), self.typed))})
         rig = from_plain(Rig, record.survey["rig"])
         report = Report(str(self.variables["inventory_hostname"]), rig, record.findings, record.summary, record.report)

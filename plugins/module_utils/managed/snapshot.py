@@ -57,6 +57,7 @@ class Snapshot:
     family: str | None = None
     lost_records: tuple[str, ...] = ()  # that a spare can replace
     closed_folders: tuple[str, ...] = ()  # to servers, which must pass through them
+    opened_folders: tuple[str, ...] = ()  # the owner's, that were closed
     server_account: str = "gpurig"
     models_disk_absent: str = ""  # in words
 
@@ -92,6 +93,7 @@ def take(files: Iterable[Path], units: Iterable[str]) -> Snapshot:
         family=packages.find_family(),
         lost_records=lost,
         closed_folders=tuple(map(str, passage.closed_folders(record))),
+        opened_folders=tuple(record.opened),
         server_account=accounts.for_servers(),
         models_disk_absent=disk.why_absent(),
     )

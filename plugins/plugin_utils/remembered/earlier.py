@@ -26,7 +26,7 @@ from ..context import Context
 from ..driver.choice import choose
 from ..driver.wishes import read_patches
 from ..planner.plan import Plan
-from ..settings import Settings, is_secret
+from ..settings import Settings, is_secret, squeeze
 from ..steps import platform, power
 from ..steps.plan import think
 from .recall import from_evidence, served_sources
@@ -138,6 +138,9 @@ def after_rollback(context: Context, record: Remembered) -> Remembered:
     """Without the driver settings that the driver it went back to was not made from."""
     setup = context.look("driver", DriverLook).state.current
     undone = ["rig_driver_release", "rig_driver_options", "rig_driver_registry", "rig_driver_patches"]
+    kinds = ("keep", "patched" if setup.build.release.patched else "stock") if setup else ("keep",)
+    if squeeze(in_force(record).get("rig_driver_release")) in kinds:
+        undone.remove("rig_driver_release")
     with suppress(RigError):
         patches = read_patches(Settings(in_force(record)))
         if setup and setup.build.patches == tuple(hashlib.sha256(patch.content).hexdigest() for patch in patches):

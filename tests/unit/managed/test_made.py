@@ -166,7 +166,10 @@ def test_a_cache_is_shared_with_what_the_owner_has_put_at_its_top(machine):
     theirs = machine.put("var/cache/gpurig/uv/notes")
     made.claim_tree(theirs.parent, UV_CACHE_HOLDS)
     machine.put("var/cache/gpurig/uv/archive-v0/a/b")
-    assert (made.remove(theirs.parent), list(theirs.parent.iterdir())) == ([str(theirs)], [theirs])
+    machine.put("var/cache/gpurig/uv/.tmp1/a")
+    nested = machine.put("var/cache/gpurig/uv/mine/take-v2")
+    assert made.remove(theirs.parent) == [str(nested.parent), str(theirs)]
+    assert sorted(theirs.parent.rglob("*")) == [nested.parent, nested, theirs]
 
 
 def test_pruning_old_backends_spares_the_owners_build_beside_them(machine, monkeypatch):
@@ -290,3 +293,17 @@ def test_on_a_rig_of_the_first_release_its_exact_paths_are_ours_and_no_others(ma
     assert [name for name in (*ours, *theirs) if made.is_ours(machine / name)] == ours
     assert (made.is_ours(later), made.load().accounts) == (False, ("gpurig-gateway",))
     assert str(paths.CONFIG) in made.load().folders
+
+
+def test_a_folder_of_the_owners_stays_when_our_last_file_in_it_goes(machine):
+    theirs = machine / "etc/gpurig/gateway"
+    theirs.mkdir(parents=True)
+    machine.ensure({"etc/gpurig/gateway/key": ""})
+    assert (made.remove(paths.CONFIG), list(theirs.iterdir())) == ([str(theirs)], [])
+
+
+def test_a_folder_that_gpurig_has_removed_is_the_owners_to_make_again(machine):
+    folder = install(machine)
+    made.remove(folder)
+    folder.mkdir()
+    assert (made.remove(folder), folder.exists()) == ([str(folder)], True)

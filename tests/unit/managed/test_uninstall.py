@@ -1,6 +1,7 @@
 """Uninstalling removes what gpurig made, and names what it leaves."""
 
 import os
+import shutil
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils import paths, store, uninstall
@@ -168,3 +169,18 @@ def test_an_uninstall_that_was_killed_is_finished_by_the_next(machine, monkeypat
             remove()
     remove()
     assert (machine.listing(), machine.users, machine.groups) == (before, {}, set())
+
+
+def test_a_driver_build_is_found_so_that_the_rig_reboots_and_a_folder_of_its_name_is_not(machine):
+    machine.put("usr/src/gpurig-nvidia-notes/x")
+    made.clear_tree(machine / "usr/src/gpurig-nvidia-1.2.abc")
+    machine.put("usr/src/gpurig-nvidia-1.2.abc/x")
+    assert uninstall.find().driver == ("1.2.abc",)
+
+
+def test_a_folder_that_was_opened_and_has_gone_since_stops_nothing(machine):
+    paths.SOFTWARE.mkdir(mode=0o700)
+    provision(machine)
+    shutil.rmtree(paths.SOFTWARE)
+    remove()
+    assert not paths.STATE.exists()

@@ -10,7 +10,8 @@ from ansible_collections.gpurig.llm.plugins.module_utils.plain import to_plain
 from ansible_collections.gpurig.llm.plugins.module_utils.power.look import PowerLook
 from ansible_collections.gpurig.llm.plugins.module_utils.power.record import Held, Limit
 from ansible_collections.gpurig.llm.plugins.module_utils.remembered.look import RememberedLook, Served
-from ansible_collections.gpurig.llm.plugins.plugin_utils.remembered.earlier import infer
+from ansible_collections.gpurig.llm.plugins.module_utils.remembered.record import Remembered
+from ansible_collections.gpurig.llm.plugins.plugin_utils.remembered.earlier import after_rollback, infer
 from ansible_collections.gpurig.llm.plugins.plugin_utils.remembered.typed import Typed
 from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Settings
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import think
@@ -75,3 +76,10 @@ def test_the_past_does_not_stand_in_the_way_of_what_this_run_asks_for(serving):
 def test_limits_that_auto_would_change_are_kept(serving, limits, kept):
     context = tuning.seeing(serving[0], power=PowerLook(Held(limits)))
     assert inferred(context)["rig_power_limit"] == kept
+
+
+@pytest.mark.parametrize(("release", "stays"), [("stock", True), ("patched", False), ("610.57.04-p2p-v3", False)])
+def test_a_rollback_to_the_stock_driver_forgets_only_what_would_undo_it(release, stays):
+    record = Remembered(kept={"rig_driver_release": release, "rig_driver_registry": "A=1", "rig_power_limit": 250})
+    kept = after_rollback(situation(**finished("stock", rolled_back=True)), record).kept
+    assert kept == {"rig_power_limit": 250} | ({"rig_driver_release": release} if stays else {})
