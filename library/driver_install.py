@@ -34,7 +34,7 @@ from typing import Any
 
 from ansible.module_utils.basic import AnsibleModule
 
-from ..module_utils.driver import config, switch
+from ..module_utils.driver import config, foreign, switch
 from ..module_utils.driver.record import Setup
 from ..module_utils.module import run_module
 from ..module_utils.observe.live import observe
@@ -51,12 +51,14 @@ def install(module: AnsibleModule) -> dict[str, Any]:
     changes = module.params["changes"]
     setup = from_plain(Setup, module.params["setup"]) if module.params["state"] == "present" else None
     diff = [{"prepared": "\n".join(changes)}, *(config.describe(setup) if setup else ())]
+    result: dict[str, Any] = {"changed": bool(changes), **({"diff": diff} if module._diff else {})}
     if changes and not module.check_mode:
         if setup:
             switch.install(observe(), setup)
         else:
             switch.roll_back(observe())
-    return {"changed": bool(changes), **({"diff": diff} if module._diff else {})}
+            result["summary"] = foreign.loose_ends()
+    return result
 
 
 def main() -> None:

@@ -30,7 +30,7 @@ from typing import Any
 from ansible.module_utils.basic import AnsibleModule
 
 from ..module_utils import uninstall
-from ..module_utils.driver import guard
+from ..module_utils.driver import foreign
 from ..module_utils.module import run_module
 from ..module_utils.observe.live import observe
 from ..module_utils.paths import MODELS
@@ -44,9 +44,12 @@ def remove(module: AnsibleModule) -> dict[str, Any]:
     elif found.lines:
         kept = uninstall.remove(rig, found)
         summary = ["Uninstall: done. Power limits that gpurig set lapse by the next boot"]
-        summary += [f"Uninstall: these packages stay, as they are now in use: {', '.join(kept)}"] if kept else []
-        if (hold := guard.wanted_hold()).kernel:
-            summary += [f"Uninstall: kernel {hold.newest} has no NVIDIA driver. Pick {hold.kernel} in the boot menu"]
+        summary += (
+            [f"Uninstall: these packages stay, as they are in use or may be yours by now: {', '.join(kept)}"]
+            if kept
+            else []
+        )
+        summary += foreign.loose_ends()
     summary += [f"Uninstall: these stay, as gpurig did not make them: {', '.join(staying)}"] if staying else []
     summary += [f"Uninstall: the models stay in {MODELS}"] if MODELS.exists() else []
     return {

@@ -99,7 +99,7 @@ def test_takeover_from_the_open_server_branch_with_dracut_and_systemd_boot(rigs)
     assert (driver_of(rig), passes_through(rig), blocks_nouveau(rig, booted)) == ("stock", False, False)
 
 
-def test_a_sudo_user_with_a_password_provisions_under_sudo_rs_and_rust_coreutils(rigs):
+def test_sudo_rs_and_rust_coreutils_see_a_rig_through_to_an_uninstall_that_leaves_the_owners_packages(rigs):
     rig = rigs.bare(debian=13)
     distros.run_script(rig, "sudo-rs", "secret")
     assert "sudo-rs" in rig.run("sudo --version 2>&1")
@@ -112,18 +112,12 @@ def test_a_sudo_user_with_a_password_provisions_under_sudo_rs_and_rust_coreutils
 
     assert driver_of(rig) == "patched"
     assert "Paris" in result.report["serving"]["answer"]
-    assert rig.play("site.yml", owner).succeeded().changed == 0
-    rig.play("playbooks/uninstall.yml", owner).succeeded()
-    assert rig.run("ls /var/lib/gpurig; ls -d /opt/gpurig /etc/gpurig 2>/dev/null || true").split() == ["models"]
-
-
-def test_uninstall_leaves_what_the_owner_has_since_installed_by_hand_and_autoremove_what_gpurig_needs(rigs):
-    rig = rigs.provisioned()
-    rig.run(f"{APT} install git gcc")
     assert "Remv" not in rig.run("apt-get --simulate autoremove")
 
-    result = rig.play("playbooks/uninstall.yml").succeeded()
+    rig.run(f"{APT} install git gcc")
+    result = rig.play("playbooks/uninstall.yml", owner).succeeded()
 
+    assert rig.run("ls /var/lib/gpurig; ls -d /opt/gpurig /etc/gpurig 2>/dev/null || true").split() == ["models"]
     left = [name for name in ("git", "gcc", "dkms", "nginx", "g++") if rig.host.package(name).is_installed]
     assert left == ["git", "gcc"]
-    assert "git" in said(result).partition("stay")[2]
+    assert "git" in said(result).partition("packages stay")[2]

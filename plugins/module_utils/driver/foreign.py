@@ -11,7 +11,7 @@ from .. import store
 from ..commands import attempt, run
 from ..download import require_space
 from ..errors import RigError
-from . import config, dkms, kernels, layout, userspace
+from . import cdi, config, dkms, guard, kernels, layout, userspace
 from .build import publishing
 from .native import MANAGERS, Marks
 from .record import State
@@ -114,6 +114,17 @@ def restore(folder: Path) -> None:
             attempt("dkms", "autoinstall", "-k", kernel)  # the caller reports a kernel that is left without
     if saved.packages and not saved.dkms_folders and not all(map(kernels.resolved, kernels.needed())):
         MANAGERS[saved.family].update(MANAGERS[saved.family].driver_packages())
+
+
+def loose_ends() -> tuple[str, ...]:
+    """What is left for the owner to do once their own driver is back, as lines of a summary."""
+    if dkms.versions() or not any(map(kernels.resolved, kernels.installed())):
+        return ()
+    hold = guard.wanted_hold()
+    lacks = (
+        f"Driver: kernel {hold.newest} has no NVIDIA driver. Pick {hold.kernel} in the boot menu, or update the driver"
+    )
+    return (*([lacks] if hold.kernel else []), *cdi.advice())
 
 
 def _reindex(touched: set[str]) -> None:

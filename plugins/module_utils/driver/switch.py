@@ -139,7 +139,7 @@ def _check_room(setup: Setup) -> None:
         require_space(folder, 0, "the driver's settings and records")
     modules = (file for kernel in kernels.needed() for file in dkms.built(setup.build.dkms_version, kernel).values())
     require_space(layout.KERNELS, sum(file.stat().st_size for file in modules), "the driver's modules")
-    for image in filter(None, map(initramfs.image_of, kernels.needed())):
+    for image in (image for kernel in kernels.needed() for image in initramfs.images_of(kernel)):
         if shutil.disk_usage(image).free < image.stat().st_size + 16 * MIB:
             raise RigError(f"Not enough disk space in {image.parent} to rebuild {image.name}. Remove an old kernel.")
 

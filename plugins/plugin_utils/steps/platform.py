@@ -123,7 +123,7 @@ def _host_side_steps(context: Context) -> tuple[str, ...]:
 def boot_parameter_missing(cause: str) -> Finding:
     """gpurig could not set iommu=pt.
 
-    The boot loader is not GRUB, grubby, systemd-boot with entry files or Proxmox's, or the rig boots through another.
+    The rig boots through none of GRUB, grubby, systemd-boot and Proxmox's, or an image's command line has no file.
     """
     return Finding(
         code="boot_parameter_missing",
