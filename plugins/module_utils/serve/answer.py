@@ -95,12 +95,11 @@ class _Exam:
                 continue
             if answer := _judge(question, reply):
                 return answer
-        # Its thoughts may be unmarked, or it is merely wordy.
-        for question in [each for each in replies if _wants_room(each, replies[each]) and not replies[each].thinks][:1]:
-            replies[question] = self._reply(question, _WORDY_TOKENS)
-            if answer := _judge(question, replies[question]):
+        if wordy := _worth_more_room(replies):
+            replies[wordy] = self._reply(wordy, _WORDY_TOKENS)
+            if answer := _judge(wordy, replies[wordy]):
                 return answer
-        if refusal and (not replies or questions[-1] not in replies):
+        if refusal and questions[-1] not in replies:
             raise refusal
         raise WrongAnswerError(f"a wrong answer to the {self.length} prompt: {_quote(next(iter(replies.values())))}")
 
@@ -151,6 +150,13 @@ def _quote(reply: Reply) -> str:
 
 def _wants_room(question: Question, reply: Reply) -> bool:
     return question.chat and reply.cut_off and not nonsense_in(reply.text)
+
+
+def _worth_more_room(replies: dict[Question, Reply]) -> Question | None:
+    """Its thoughts may be unmarked, or it is merely wordy. After any garbage, waiting would only let more out."""
+    if any(question.chat and nonsense_in(reply.text) for question, reply in replies.items()):
+        return None
+    return next((each for each, reply in replies.items() if _wants_room(each, reply) and not reply.thinks), None)
 
 
 def _judge(question: Question, reply: Reply) -> Answer | None:

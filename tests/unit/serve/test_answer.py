@@ -1,5 +1,7 @@
 import json
 import re
+import time
+from dataclasses import replace
 
 import pytest
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
@@ -163,6 +165,52 @@ def test_only_a_sane_reply_that_was_cut_off_gets_more_room_and_only_once(web, ma
     with pytest.raises(WrongAnswerError):
         ask_short(make_server(port=web(model(reply, asked=asked))))
     assert [body["max_tokens"] for body in asked] == limits
+
+
+def test_after_any_garbage_no_reply_gets_more_room(web, make_server):
+    asked = []
+    port = web(lambda r: model("!" * 99 if "Monday" in prompt_of(r) else "And so it goes on. " * 99, asked=asked)(r))
+    with pytest.raises(WrongAnswerError):
+        ask_short(make_server(port=port))
+    assert [body["max_tokens"] for body in asked] == [64] * 3
+
+
+@pytest.mark.parametrize("sign", ["finish_reason", "count"])
+def test_a_reply_is_known_to_be_cut_off_by_its_finish_reason_or_else_by_its_length(web, make_server, sign):
+    def reply(request):
+        if request.body["max_tokens"] > 64:
+            return stream(RIGHT)
+        if sign == "count":
+            return stream(" ".join(f"word{number}" for number in range(100, 164)))
+        return 200, b'data: {"choices": [{"delta": {"content": "Well,"}, "finish_reason": "length"}]}\n\n'
+
+    assert ask_short(make_server(port=web(reply))).question == "Name the capitals of France and Japan."
+
+
+def test_a_refusal_is_the_cause_only_if_the_last_question_was_refused(web, make_server):
+    def refusing(path):
+        return make_server(port=web(lambda r: (400, b"refused") if r.path == path else stream("No idea.")))
+
+    with pytest.raises(WrongAnswerError, match=r"long prompt: 'No idea. '$"):
+        ask_long(refusing("/v1/completions"))
+    with pytest.raises(RigError, match="400: refused"):
+        ask_long(refusing("/v1/chat/completions"))
+    with pytest.raises(WrongAnswerError):
+        ask_long(replace(refusing("/v1/chat/completions"), chat=False))
+
+
+def test_the_watchdog_does_not_wait_for_a_silent_server(web, make_server):
+    with pytest.raises(RigError, match="timed out"):
+        ask_short(make_server(port=web(lambda _: time.sleep(0.3) or (200, b""))), 0.05)
+
+
+@pytest.mark.parametrize("ask", [ask_short, ask_long])
+def test_the_room_that_thoughts_get_fits_the_context(web, make_server, ask):
+    asked = []
+    with pytest.raises(WrongAnswerError):
+        ask(make_server(port=web(model("", "Let me think this over. " * 999, asked)), context=1024))
+    assert max(body["max_tokens"] for body in asked) == (512 if ask is ask_short else 256)
+    assert {type(body["max_tokens"]) for body in asked} == {int}
 
 
 def test_a_model_that_is_still_thinking_gets_more_room_at_once(web, make_server):
