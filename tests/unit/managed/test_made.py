@@ -307,3 +307,11 @@ def test_a_folder_that_gpurig_has_removed_is_the_owners_to_make_again(machine):
     made.remove(folder)
     folder.mkdir()
     assert (made.remove(folder), folder.exists()) == ([str(folder)], True)
+
+
+@pytest.mark.parametrize("watch", [None, "\0", "{}", '{"metrics_folder": null}', '{"metrics_folder": "/nowhere"}'])
+def test_a_rig_of_the_first_release_needs_no_metrics_to_get_its_record(machine, watch):
+    machine.put("var/lib/gpurig/packages.json")
+    if watch:
+        machine.put("etc/gpurig/watch.json", watch)
+    assert {file.rpartition("/")[2] for file in made.load().files} - {"watch.json"} == {"packages.json"}
