@@ -22,7 +22,7 @@ from urllib.parse import urlsplit
 
 from . import store
 from .errors import RigError
-from .network import PATIENCE_S, Patience
+from .network import PASSING_STATUSES, PATIENCE_S, Patience
 
 _CHUNK_BYTES = 1 << 20
 _SPARE_BYTES = 256 << 20  # a full root disk breaks more than this download
@@ -159,7 +159,7 @@ def _fill(stream: IO[bytes], url: str, partial: Path, headers: Mapping[str, str]
 
 def _may_pass(error: Exception, *, has_answered: bool) -> bool:
     if isinstance(error, urllib.error.HTTPError):
-        return error.code >= 500 or error.code in (http.HTTPStatus.REQUEST_TIMEOUT, http.HTTPStatus.TOO_MANY_REQUESTS)
+        return error.code in PASSING_STATUSES
     cause = error.reason if isinstance(error, urllib.error.URLError) else error
     # A wrong name, certificate or proxy login does not mend itself. But a router without a line fakes them.
     unknown_name = isinstance(cause, socket.gaierror) and cause.errno == socket.EAI_NONAME

@@ -13,6 +13,7 @@ from .commands import attempt
 from .observe.files import read_text
 
 PATIENCE_S = 15 * 60  # the Hub counts requests over five minutes, and a home line can be down for ten
+PASSING_STATUSES = (408, 429, 500, 502, 503, 504, *range(520, 525))  # the last are Cloudflare's
 _LONGEST_PAUSE_S = 30
 _HOST_SETTINGS = Path("/etc/environment")
 _PROXY_NAME = re.compile(r"(?:https?|all|no)_proxy", re.IGNORECASE)
@@ -21,7 +22,8 @@ _PASSING = re.compile(
     r"Could not resolve host|Temporary failure in name resolution|Failed to connect|Network is unreachable"
     r"|Connection (?:refused|reset|timed out)|peration timed out|Read timed out|Operation too slow|Empty reply"
     r"|RPC failed|early EOF|transfer closed|connection closed before|error decoding response body"
-    r"|(?:returned error:|too many|HTTP error|error \() ?(?:429|5\d\d)\b"
+    r"|(?:returned error:|too many|HTTP error|error \() ?"
+    rf"(?:{'|'.join(map(str, PASSING_STATUSES))})\b"
 )
 
 

@@ -13,6 +13,9 @@ import os, shutil, urllib.request
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 class Proxy(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_error(405)
+
     def do_GET(self):
         if self.path.endswith(".safetensors") and "Range" not in self.headers and not os.path.exists("/run/limited"):
             open("/run/limited", "w").close()

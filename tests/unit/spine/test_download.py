@@ -199,6 +199,15 @@ def test_what_no_waiting_would_mend_fails_at_once(start_mirror, clock, tmp_path,
     assert clock.now_s == 0
 
 
+def test_a_server_that_cannot_do_what_is_asked_is_not_waited_for(start_mirror, clock, tmp_path):
+    mirror = down(start_mirror(), 600, refusing(501))
+    with pytest.raises(RigError, match="501"):
+        download(f"{mirror.url}/file", tmp_path / "file", SHA256)
+    with pytest.raises(RigError, match="501"):
+        check_out_commit(f"{mirror.url}/repository", "main", tmp_path / "tree")
+    assert clock.now_s == 0
+
+
 def test_reading_a_models_metadata_waits_out_a_rate_limit(start_mirror, clock):
     mirror = down(start_mirror(), 200, refusing(429, RateLimit='"api";r=0;t=200'))
     with pytest.raises(RigError, match="makes no sense"):  # it got through, to a mirror that is no Hub
