@@ -99,7 +99,7 @@ def test_after_every_playbook_and_an_uninstall_under_a_strict_umask_the_disk_is_
     beside = plant_beside(rig)
     before = disk(rig)
 
-    rig.play(extra_vars={"rig_gateway_key": KEY, "rig_gateway_tls": True}).succeeded()
+    rig.play(extra_vars={"rig_gateway_key": KEY, "rig_gateway_tls": True, "rig_serve_context": 512}).succeeded()
     assert set(rig.run("ps -o user:20= -C llama-server").split()) == {"gpurig-serve"}
     inside = plant_inside(rig)
     small = {"rig_tune_users": 2, "rig_tune_prompt_words": 8, "rig_tune_reply_tokens": 4, "rig_tune_repeats": 2}
@@ -119,7 +119,8 @@ def test_after_every_playbook_and_an_uninstall_under_a_strict_umask_the_disk_is_
     owners = {path[: match.start()] for path in inside for match in re.finditer("/|$", path)}
     differing = (path for path in {*before, *after} if before.get(path) != after.get(path))
     unexplained = (path for path in differing if not re.match("|".join(MAY_DIFFER.values()), path))
-    assert sorted(path for path in unexplained if path in before or path not in owners) == []
+    wrong = sorted(path for path in unexplained if path in before or path not in owners)
+    assert not wrong, "\n".join(f"{path}: {before.get(path)}, now {after.get(path)}" for path in wrong)
     assert rig.play("playbooks/uninstall.yml").succeeded().changed == 0
 
 

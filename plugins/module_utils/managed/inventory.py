@@ -45,11 +45,18 @@ def matches(name: str, patterns: Collection[str]) -> bool:
     return any(fnmatchcase(name, pattern) for pattern in patterns)
 
 
+def _nothing(_path: str) -> bool:
+    return False
+
+
 def contents(made: Made, top: Path, account_ids: Collection[int] = ()) -> Contents:
     """What is at or under a path. What belongs to one of these accounts is ours too."""
     sorter = _Sorter(made, account_ids)
-    around = next((str(folder) for folder in top.parents if str(folder) in made.trees), None)
-    return sorter.sort(str(top), sorter.filling(around) if around else lambda _path: False, None)
+    filled: Callable[[str], bool] = _nothing
+    for folder in map(str, reversed(top.parents)):
+        if folder in made.trees:
+            filled = sorter.filling(folder, filled)
+    return sorter.sort(str(top), filled, None)
 
 
 _DRAFT = re.compile(r"/\.([^/]+)\.\d+\.\w+\.draft$")  # that a killed store.write_atomically left
@@ -79,7 +86,7 @@ class _Sorter:
         listed = (vouched and not is_mounted_on) or path in self.folders or path in self.trees
         if not listed and path not in self.leads_to_ours:
             return Contents([], [path])
-        inside = self.filling(path) if path in self.trees else filled
+        inside = self.filling(path, filled) if path in self.trees else filled
         found = Contents()
         for name in sorted(os.listdir(path)):  # noqa: PTH208
             part = self.sort(f"{path}/{name}", inside, info.st_dev)
@@ -91,11 +98,12 @@ class _Sorter:
             found.others.append(path)
         return found
 
-    def filling(self, tree: str) -> Callable[[str], bool]:
+    def filling(self, tree: str, outer: Callable[[str], bool]) -> Callable[[str], bool]:
+        """A backend's build adds to its environment after that was sealed, so the tree around one counts too."""
         patterns, sealed = self.trees[tree], covered_by_seal(Path(tree))
 
         def filled(path: str) -> bool:
             name = path[len(tree) + 1 :]
-            return sealed(name) if sealed else matches(name.partition("/")[0], patterns)
+            return (sealed(name) if sealed else matches(name.partition("/")[0], patterns)) or outer(path)
 
         return filled

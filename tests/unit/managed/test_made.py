@@ -315,3 +315,12 @@ def test_a_rig_of_the_first_release_needs_no_metrics_to_get_its_record(machine, 
     if watch:
         machine.put("etc/gpurig/watch.json", watch)
     assert {file.rpartition("/")[2] for file in made.load().files} - {"watch.json"} == {"packages.json"}
+
+
+def test_what_a_build_adds_to_its_sealed_environment_is_ours_and_a_later_file_is_not(machine):
+    made.clear_tree(machine / BACKEND)
+    environment = install(machine, f"{BACKEND}/venv")
+    (environment / "lib64").symlink_to("bin")
+    seal(machine / BACKEND)
+    theirs = machine.put(f"{BACKEND}/venv/mine")
+    assert (made.remove(environment), list(environment.iterdir())) == ([str(theirs)], [theirs])
