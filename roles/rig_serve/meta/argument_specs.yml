@@ -18,7 +18,7 @@ argument_specs:
       rig_serve_network:
         type: raw
         default: false
-        description: Let the servers reach beyond loopback, as they must to fetch an image by its URL.
+        description: Let the servers reach the network and the rig's other services, as they must to fetch an image by its URL.
       rig_serve_start_timeout:
         type: raw
         default: 1800

@@ -153,6 +153,7 @@ def test_a_model_that_gets_to_the_point_is_asked_once_and_for_little(web, make_s
     asked = []
     ask_short(make_server(port=web(lambda request: asked.append(request.body) or reply(request))))
     assert [(body["max_tokens"], body["temperature"], body["model"]) for body in asked] == [(64, 0, "smol")]
+    assert asked[0]["stream"] is True
     assert asked[0]["chat_template_kwargs"] == {"enable_thinking": False}
 
 
@@ -199,6 +200,12 @@ def test_a_refusal_is_the_cause_only_if_the_last_question_was_refused(web, make_
         ask_long(replace(refusing("/v1/chat/completions"), chat=False))
 
 
+def test_a_stream_is_left_soon_after_it_turns_to_garbage(web, make_server):
+    with pytest.raises(WrongAnswerError) as failure:
+        ask_short(make_server(port=web(lambda _: stream("Well, " + "! " * 60 + "UNREAD"))))
+    assert "UNREAD" not in str(failure.value)
+
+
 def test_the_watchdog_does_not_wait_for_a_silent_server(web, make_server):
     with pytest.raises(RigError, match="timed out"):
         ask_short(make_server(port=web(lambda _: time.sleep(0.3) or (200, b""))), 0.05)
@@ -221,7 +228,7 @@ def test_a_model_that_is_still_thinking_gets_more_room_at_once(web, make_server)
 
 def test_vllms_mistral_tokenizer_is_asked_without_template_options(web, make_server):
     refusal = 400, b'{"error": {"message": "chat_template is not supported for Mistral tokenizers."}}'
-    port = web(lambda r: refusal if "chat_template_kwargs" in r.body else stream(RIGHT))
+    port = web(lambda r: stream(RIGHT) if "chat" in r.path and "chat_template_kwargs" not in r.body else refusal)
     assert "Tokyo" in ask_short(make_server(port=port)).text
 
 
