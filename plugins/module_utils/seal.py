@@ -48,10 +48,14 @@ def covered_by_seal(folder: Path) -> Callable[[str], bool] | None:
     return covered if sealed else None
 
 
-def seal(path: Path) -> None:
-    """The caller sees to it that the content has reached the disk."""
+def seal(path: Path, *, same_files: bool = False) -> None:
+    """The caller sees to it that the content has reached the disk.
+
+    `same_files` is for a change inside a sealed folder: what the owner has put there since must not become ours.
+    """
     place = seal_of(path)
     names = _names_in(path) if path.is_dir() else [path.name]
+    names = list(filter(covered_by_seal(path), names)) if same_files else names
     store.save(place, _Seal({name: outward_signs(f"{place.parent}/{name}") for name in names}))
 
 

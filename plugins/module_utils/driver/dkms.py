@@ -65,7 +65,7 @@ def renew_conf(build: Build) -> None:
     if has_old_conf(build):
         claim_logs(build)
         write_atomically(source_of(build.dkms_version) / "dkms.conf", dkms_conf(build).encode())
-        seal(source_of(build.dkms_version))
+        seal(source_of(build.dkms_version), same_files=True)
 
 
 @contextmanager

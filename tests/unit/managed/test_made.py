@@ -10,7 +10,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils import paths, store
 from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.module_utils.managed import accounts, made
 from ansible_collections.gpurig.llm.plugins.module_utils.managed.inventory import UV_CACHE_HOLDS, Made
-from ansible_collections.gpurig.llm.plugins.module_utils.seal import seal
+from ansible_collections.gpurig.llm.plugins.module_utils.seal import is_intact, seal
 from ansible_collections.gpurig.llm.plugins.module_utils.serve import installed
 
 UNIT = "etc/systemd/system/gpurig-acs.service"
@@ -324,3 +324,11 @@ def test_what_a_build_adds_to_its_sealed_environment_is_ours_and_a_later_file_is
     seal(machine / BACKEND)
     theirs = machine.put(f"{BACKEND}/venv/mine")
     assert (made.remove(environment), list(environment.iterdir())) == ([str(theirs)], [theirs])
+
+
+def test_sealing_a_folder_again_does_not_make_the_owners_file_ours(machine):
+    folder = install(machine)
+    theirs = machine.put(f"{BACKEND}/mine")
+    store.write_atomically(folder / "bin/server", b"newer")
+    seal(folder, same_files=True)
+    assert (is_intact(folder), made.remove(folder)) == (True, [str(theirs)])
