@@ -22,7 +22,7 @@ from ansible_collections.gpurig.llm.plugins.plugin_utils.settings import Setting
 from ansible_collections.gpurig.llm.plugins.plugin_utils.steps.plan import make_plans
 
 from tests.support.gguf_models import Recipe, Type, write
-from tests.support.planning import FP8, checkpoint, dense, situation, small
+from tests.support.planning import FP8, LOADING, checkpoint, dense, situation, small
 
 TINY = Recipe("llama", 4, 256, 2, 1, 512, 300)
 COMMIT = "c0ffee" * 6 + "0123"
@@ -200,6 +200,17 @@ def test_a_gated_checkpoint_needs_the_token_and_lists_only_what_a_server_reads(h
     assert checksums["config.json"] == hashlib.sha256(json.dumps(small()).encode()).hexdigest()
     assert checksums["model-1.safetensors"] == "ab" * 32
     assert "hf_secret" not in store.encode(model)
+
+
+def test_a_models_own_code_is_downloaded_with_it_from_the_same_commit(hub):
+    def fill(files):
+        (checkpoint(files, small(**LOADING["own model"])) / "novel.py").write_text("class Model: pass")
+
+    endpoint, publish = hub
+    publish("a/novel", fill)
+    (code,) = (file for file in read_model("a/novel", endpoint).files if file.path.endswith(".py"))
+    assert code.url == f"https://huggingface.co/a/novel/resolve/{COMMIT}/novel.py"
+    assert code.sha256 == hashlib.sha256(b"class Model: pass").hexdigest()
 
 
 def test_a_remembered_model_needs_no_module_until_its_file_changes(tmp_path, monkeypatch):
