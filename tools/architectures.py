@@ -3,10 +3,15 @@
 Run it with the Python of an environment that holds the pinned release, such as the one that tests/contract makes:
 
     ENVIRONMENT/bin/python tools/architectures.py vllm|sglang [FOLDER]
+
+llama.cpp's list comes from its source, which must be of the pinned build or a later one:
+
+    python tools/architectures.py llama_cpp SOURCE BUILD [FOLDER]
 """
 
 import ast
 import json
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from importlib import import_module
@@ -48,6 +53,12 @@ def describe(backend: str) -> dict[str, object]:
     }
 
 
+def describe_llama_cpp(source: str, build: str) -> dict[str, object]:
+    names = re.findall(r'\{ LLM_ARCH_\w+, +"([\w.-]+)"', Path(source, "src/llama-arch.cpp").read_text())
+    return {"version": build, "native": sorted(set(names) - {"clip"}), "generic": [], "model_types": []}
+
+
 if __name__ == "__main__":
     name, *given = sys.argv[1:]
-    (Path(given[0] if given else FOLDER) / f"{name}.json").write_text(json.dumps(describe(name), indent=0) + "\n")
+    found = describe_llama_cpp(given.pop(0), given.pop(0)) if name == "llama_cpp" else describe(name)
+    (Path(given[0] if given else FOLDER) / f"{name}.json").write_text(json.dumps(found, indent=0) + "\n")

@@ -1,10 +1,12 @@
 """Our llama.cpp flags and Ollama variables against the real programs, as conda-forge builds them for the CPU."""
 
 import subprocess
+import sys
 from pathlib import Path
 
 import pytest
-from lab.host import cached, digest
+from lab.gpu.files import LLAMA_BUILD, llama_source
+from lab.host import PROJECT, cached, digest, run
 from lab.mirrors import conda
 
 from tests.support.gguf_models import Recipe, write
@@ -36,6 +38,13 @@ def test_llama_server_takes_every_command(every_launch, models):
 
     assert [argv for argv in commands if not accepted(argv)] == []
     assert not accepted(["--split-mode", "graph"])
+
+
+def test_the_list_of_architectures_is_that_of_the_source(tmp_path):
+    run(["tar", "--extract", "--file", llama_source(), "src/llama-arch.cpp"], cwd=tmp_path)
+    run([sys.executable, PROJECT / "tools/architectures.py", "llama_cpp", tmp_path, LLAMA_BUILD, tmp_path])
+    kept = PROJECT / "plugins/plugin_utils/backends/architectures/llama_cpp.json"
+    assert (tmp_path / kept.name).read_text() == kept.read_text()
 
 
 def test_ollama_reads_every_variable(every_launch, models):

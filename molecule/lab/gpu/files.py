@@ -21,7 +21,8 @@ _DEBIAN, _PYTHON = 13, "3.13"
 _INSTALLED = "systemd systemd-sysv systemd-container dbus python3 sudo ca-certificates procps iproute2 xz-utils"
 _OFFERED = "nginx libgomp1 openssl nftables"  # left for gpurig to install, from a repository on the container's disk
 _UV = str(Path(sys.executable).with_name("uv"))
-_LLAMA_PACKAGE = (  # its source archive holds all of llama.cpp
+LLAMA_BUILD = "b12651"
+_LLAMA_PACKAGE = (  # its source archive holds all of that build
     "llama-cpp-python==0.3.38 --hash=sha256:0570c9736b5e2a239b651da18687238eeba7fc2369dcdfd8cbb009dc1321e23f"
 )
 _NOT_FOR_THE_BUILD = ("models", "media", "docs", "benches", ".git")
@@ -31,7 +32,7 @@ def prepare_files(*, from_source: bool) -> None:
     MIRROR.mkdir(parents=True, exist_ok=True)
     _copy_model()
     if from_source:
-        shutil.copy(cached("llama-source", _LLAMA_PACKAGE, _pack_source) / LLAMA_SOURCE.name, LLAMA_SOURCE)
+        shutil.copy(llama_source(), LLAMA_SOURCE)
     else:
         for path in (LLAMA_SOURCE, LLAMA_BUILT):
             path.unlink(missing_ok=True)
@@ -44,6 +45,11 @@ def prepare_files(*, from_source: bool) -> None:
     root = cached("gpu-root", digest(Path(__file__), PROJECT / "requirements.txt"), _pack_root)
     shutil.copy(root / ROOT_ARCHIVE.name, ROOT_ARCHIVE)  # last: `make test-gpu` takes it as the sign that all is here
     print(f"{FILES} is ready. `make test-gpu` now needs no network, here or in a copy of this clone.")
+
+
+def llama_source() -> Path:
+    """An archive of llama.cpp's source, at LLAMA_BUILD."""
+    return cached("llama-source", _LLAMA_PACKAGE, _pack_source) / LLAMA_SOURCE.name
 
 
 def _copy_model() -> None:

@@ -8,6 +8,8 @@ from ...module_utils.models.model import Format, Model
 from ...module_utils.serve.launch import Launch, Rung
 from ..planner.fit import DRAFT_TOKENS, Layout
 from ..planner.plan import Additions
+from ..planner.wishes import Wishes
+from . import catalog
 from .backend import Job, flags
 from .ggml import Ggml
 from .needs import Needs
@@ -35,6 +37,15 @@ class LlamaCpp(Ggml):
 
     def tidy_name(self, name: str) -> str:
         return super().tidy_name(name.replace(",", "-").strip())  # a comma would make it two names
+
+    def obstacle(self, model: Model, wishes: Wishes) -> str | None:
+        known = catalog.applying(self.name, wishes)
+        if known and model.shape.family not in known.native:
+            return (
+                f"llama.cpp does not know the architecture {model.shape.family} up to build {known.version}. "
+                "Pin a build that does in rig_serve_pins, or the fork that made this file"
+            )
+        return super().obstacle(model, wishes)
 
     def tensor_rule(self, model: Model, size: int) -> str | None:
         if model.shape.family not in _TENSOR_FAMILIES:

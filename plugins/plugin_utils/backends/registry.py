@@ -39,6 +39,8 @@ def choose_backend(model: Model, wishes: Wishes) -> tuple[Backend, str]:
             f"{backend.needs.title} does not read {model.source}, which is {model.format.value}. Set "
             f"rig_serve_backend to auto or one of {able}, or name a {backend.needs.formats[0].value} copy of the model."
         )
-    if not asked and (obstacle := backend.obstacle(model, wishes)) and not BACKENDS["sglang"].obstacle(model, wishes):
-        return BACKENDS["sglang"], f"SGLang: it loads this checkpoint, whereas {obstacle}."
+    other = BACKENDS["sglang"]
+    may_switch = not asked and model.format in other.needs.formats
+    if may_switch and (obstacle := backend.obstacle(model, wishes)) and not other.obstacle(model, wishes):
+        return other, f"SGLang: it loads this checkpoint, whereas {obstacle}."
     return backend, f"{backend.needs.title}: {'as asked' if asked else _WHY[model.format]}."

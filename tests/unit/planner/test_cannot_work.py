@@ -7,6 +7,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from ansible_collections.gpurig.llm.plugins.plugin_utils.backends import catalog
 from ansible_collections.gpurig.llm.plugins.plugin_utils.pins import PINS
 
+from tests.support.gguf_models import Recipe, write
 from tests.support.planning import FP8, LOADING, experts, option, plan, said, small
 
 ENGINES = ("vllm", "sglang")
@@ -17,6 +18,18 @@ LATENT = {"kv_lora_rank": 512, "qk_rope_head_dim": 64, "qk_nope_head_dim": 128, 
 @pytest.mark.parametrize("backend", ENGINES)
 def test_the_lists_are_those_of_the_pinned_release(backend):
     assert catalog.read(backend).version == PINS[backend].version, "run tools/architectures.py"
+
+
+def test_llama_cpps_list_is_no_older_than_its_pin():
+    assert int(catalog.read("llama_cpp").version[1:]) >= int(PINS["llama_cpp"].version[1:])
+
+
+def test_a_gguf_file_of_an_unknown_architecture_is_refused_unless_the_owner_brings_a_build(tmp_path):
+    model = write(tmp_path / "model.gguf", Recipe("novel", 4, 1024, 8, 8, 4096, 1000))
+    made = plan("3090", model)
+    assert (made["fits"], made["backend"]) == (False, "llama_cpp")
+    assert "does not know the architecture novel" in made["reasons"][0]
+    assert plan("3090", model, pins={"llama_cpp": {"ref": "master"}})["fits"]
 
 
 @pytest.mark.parametrize("backend", ["auto", *ENGINES])
