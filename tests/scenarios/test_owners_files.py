@@ -159,7 +159,7 @@ def test_one_run_mends_a_rig_that_the_first_release_left_closed_under_a_strict_u
     assert "Paris" in rig.play().succeeded().report["serving"]["answer"]
 
 
-def test_a_file_or_an_account_that_is_in_the_way_is_named_and_left_alone(rigs):
+def test_a_file_that_is_in_the_way_is_named_and_left_alone(rigs):
     rig = rigs.bare()
     unit = plant(rig, ["/etc/systemd/system/gpurig-power.service", "/etc/systemd/system/gpurig-acs.service"])
 
