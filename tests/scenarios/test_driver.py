@@ -22,6 +22,16 @@ def play(rig, *args, **settings):
     return rig.play("site.yml", {"rig_serve_backend": "none", **settings}, ["--tags", "driver", *args])
 
 
+def play_together(rigs, folder):
+    hosts = {
+        name: next(iter(yaml.safe_load(rig.inventory.read_text())["all"]["hosts"].values()))
+        for name, rig in rigs.items()
+    }
+    inventory = folder / "inventory.yml"
+    inventory.write_text(yaml.safe_dump({"all": {"hosts": hosts}}))
+    return playbook.play(inventory, "site.yml", {"rig_serve_backend": "none"}, ["--tags", "driver"])
+
+
 def loaded(rig):
     """The version and builder of the loaded module."""
     banner = rig.run("cat /proc/driver/nvidia/version 2>/dev/null || true")
@@ -204,8 +214,7 @@ def test_a_kernel_update_needs_no_run_and_a_failed_one_is_reported_then_patched(
     status, failed = rig.host.run("gpurig status"), play(rig, rig_driver_release=f"{DEFAULT}-p2p")
 
     assert status.rc != 0
-    assert failed.rc != 0
-    assert "driver_build_failed" in failed.findings
+    assert "driver_build_failed" in failed.succeeded().findings
     for text in (" ".join(status.stdout.split()), said(failed)):
         assert "too few arguments to function" in text
         assert f"Kernel {good} still has a driver" in text
@@ -323,16 +332,10 @@ def test_lost_module_options_cost_a_reboot_only_if_the_rig_has_booted_without_th
 @pytest.mark.extended
 def test_identical_rigs_compile_once(packaged, tmp_path):
     twins = {"first": packaged(), "second": packaged()}
-    hosts = {
-        name: next(iter(yaml.safe_load(rig.inventory.read_text())["all"]["hosts"].values()))
-        for name, rig in twins.items()
-    }
-    inventory = tmp_path / "inventory.yml"
-    inventory.write_text(yaml.safe_dump({"all": {"hosts": hosts}}))
     # The second rig's compiler refuses to work, so it can only have got its modules from the first.
     twins["second"].run("for cc in /usr/bin/x86_64-linux-gnu-gcc-[0-9]*; do ln -sf /bin/false $cc; done")
 
-    playbook.play(inventory, "site.yml", {"rig_serve_backend": "none"}, ["--tags", "driver"]).succeeded()
+    play_together(twins, tmp_path).succeeded()
 
     assert all(is_ours(rig) for rig in twins.values())
 

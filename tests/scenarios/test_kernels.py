@@ -3,7 +3,7 @@
 import pytest
 from lab.driver_files import ADAPTED
 
-from tests.scenarios.test_driver import DEFAULT, is_ours, loaded, play, releases, works
+from tests.scenarios.test_driver import DEFAULT, is_ours, loaded, play, play_together, releases, works
 from tests.support.faults import said
 
 LOGS = "stat --format='%n %y' /var/lib/gpurig/driver/builds/*/failed/*"
@@ -77,3 +77,16 @@ def test_a_killed_compiler_is_not_held_against_the_release_and_with_no_fork_left
     assert works(rig, ADAPTED)
     assert "too few arguments" in result.findings["patched_driver_unavailable"]["remedy"]
     assert play(rig, rig_driver_releases=only_failing_forks(rig)).succeeded().changed == 0
+
+
+@pytest.mark.extended
+def test_identical_rigs_give_way_together_and_share_the_build_that_compiles(rigs, tmp_path):
+    twins = {name: on_breaking_kernel(rigs)[0] for name in ("first", "second")}
+
+    play_together(twins, tmp_path).succeeded()
+
+    assert all(is_ours(rig, ADAPTED) for rig in twins.values())
+    # The banner has the second in which the core was compiled.
+    assert (
+        len({rig.run("sha256sum /var/lib/gpurig/driver/builds/*/modules/*/nvidia.ko") for rig in twins.values()}) == 1
+    )
