@@ -1,5 +1,6 @@
 """Changing the driver, going back, and being cut short at any step of either."""
 
+import hashlib
 import shutil
 from copy import deepcopy
 from dataclasses import replace
@@ -15,6 +16,11 @@ from ansible_collections.gpurig.llm.plugins.module_utils.errors import RigError
 from tests.support.switching import NEWEST, PACKAGED, RUNNING, KilledError, Machine
 
 OLD, NEW = "610.57.04", "615.71.09"
+FORGERIES = [f"installer 610.57.{number}" for number in range(10, 99)]
+
+
+def checksum(text):
+    return hashlib.sha256(text.encode()).digest()
 
 
 @pytest.fixture
@@ -108,10 +114,11 @@ def test_a_driver_that_turns_up_later_does_not_replace_the_saved_original(machin
 
 
 def test_a_rollback_goes_one_step_however_often_it_is_asked_for(machine):
+    machine.kernels = [RUNNING, "6.1.0-50-rt", NEWEST]
     old, _ = run_on(machine, OLD), run_on(machine, NEW)
     for _ in range(2):
         switch.roll_back(machine.rig)
-        assert_boots(machine, old)
+        assert_boots(machine, old, machine.kernels)
     state = load_state()
     assert (state.rolled_back, state.previous, state.newest_at_rollback) == (True, None, NEWEST)
     assert (machine.kept, awaits_reboot(machine)) == (NEW, True)
@@ -186,11 +193,12 @@ def test_modules_from_before_secure_boot_was_turned_on_are_signed_again(machine)
 @pytest.mark.parametrize(
     "damage",
     [
-        lambda build: build.release.installer.write_text("installer 610.57.05"),
+        lambda build: build.release.installer.write_text(sorted(FORGERIES, key=checksum)[0]),
+        lambda build: build.release.installer.write_text(sorted(FORGERIES, key=checksum)[-1]),
         lambda build: build.release.installer.unlink(),
         lambda build: shutil.rmtree(build.tree),
     ],
-    ids=["another installer", "no installer", "no source"],
+    ids=["a lower checksum", "a higher checksum", "no installer", "no source"],
 )
 def test_a_rollback_refuses_a_damaged_copy_before_any_change(machine, damage):
     old, new = run_on(machine, OLD), run_on(machine, NEW)
@@ -208,7 +216,9 @@ def test_packages_that_need_the_old_driver_stop_a_takeover(machine):
     assert machine.disk == before
 
 
-@pytest.mark.parametrize(("folder", "needed_bytes"), [("scratch", 8 * 19), ("/usr/lib", 4 * 19), ("/lib/modules", 24)])
+@pytest.mark.parametrize(
+    ("folder", "needed_bytes"), [("scratch", 8 * 19), ("/usr/lib", 4 * 19), ("/lib/modules", 24), ("/etc", 0)]
+)
 def test_too_little_room_stops_a_change_before_it_begins(machine, folder, needed_bytes):
     """The installer has 19 bytes, and each of four modules 6."""
     before, path = deepcopy(machine.disk), machine.folder / Path(folder)
@@ -228,6 +238,11 @@ def test_a_boot_partition_with_no_room_for_a_second_initramfs_stops_a_change(mac
     with pytest.raises(RigError, match="Remove an old kernel"):
         install(machine, NEW)
     assert machine.disk.packaged
+    for version, spare_bytes in ((OLD, 0), (NEW, 1)):
+        monkeypatch.setattr(
+            shutil, "disk_usage", lambda _, more=spare_bytes: SimpleNamespace(free=(16 << 20) + 1000 + more)
+        )
+        assert_boots(machine, install(machine, version))
 
 
 def test_a_failed_repair_leaves_the_installed_build_in_dkms(machine):
@@ -262,12 +277,13 @@ def test_a_rollback_does_without_a_newer_kernel_that_it_cannot_be_compiled_for(m
     assert_boots(machine, old, [RUNNING])
 
 
-def test_no_other_build_is_installed_without_the_running_kernel(machine):
-    old = run_on(machine, OLD)
-    machine.uncompilable = {(NEW, RUNNING)}
+@pytest.mark.parametrize(("first", "second"), [(OLD, NEW), (NEW, OLD)])
+def test_no_other_build_is_installed_without_the_running_kernel(machine, first, second):
+    old = run_on(machine, first)
+    machine.uncompilable = {(second, RUNNING)}
     for _ in range(2):
         with pytest.raises(RigError, match="does not compile"):
-            install(machine, NEW)
+            install(machine, second)
     assert_boots(machine, old)
 
 
@@ -283,6 +299,57 @@ def test_the_kernel_that_stays_the_default_gets_new_options_too(machine):
     machine.held = "6.1.0-49"
     install(machine, NEW, options={"nvidia": "a=1"})
     assert machine.disk.initramfs["6.1.0-49"][1] == {"nvidia": "a=1"}
+
+
+def test_a_new_kernel_gets_the_installed_build(machine):
+    machine.kernels = [RUNNING]
+    setup = run_on(machine, NEW)
+    machine.kernels = [RUNNING, NEWEST]
+    switch.install(machine.rig, setup)
+    assert_boots(machine, setup)
+
+
+def test_the_record_says_unfinished_from_the_first_removal_on(machine):
+    for step, act in (
+        ("remove packages", lambda: install(machine, NEW)),
+        ("remove libraries", lambda: switch.remove(machine.rig)),
+    ):
+        machine.faults[step] = KilledError()
+        with pytest.raises(KilledError):
+            act()
+        assert load_state().finished is False
+        install(machine, NEW)
+
+
+def test_the_saved_original_is_never_replaced_by_what_a_killed_run_left_of_it(machine):
+    for step, act in (
+        ("remove packages", lambda: install(machine, NEW)),
+        ("initramfs", lambda: switch.roll_back(machine.rig)),
+    ):
+        machine.faults[step] = KilledError()
+        with pytest.raises(KilledError):
+            act()
+        install(machine, NEW)
+    assert machine.steps.count("save") == 1
+
+
+@pytest.mark.parametrize("cause", ["another driver was there", "the last run was killed"])
+def test_an_initramfs_that_looks_recent_is_made_again_where_it_may_hold_another_driver(machine, cause):
+    setup = run_on(machine, NEW)
+    if cause == "another driver was there":
+        machine.install_packaged()
+    else:
+        save_state(replace(load_state(), finished=False))
+    switch.install(machine.rig, setup)
+    assert machine.steps.count("initramfs") == 2
+
+
+def test_a_copy_from_a_takeover_that_never_began_is_made_afresh(machine):
+    machine.faults["keep"] = RigError("failed")
+    with pytest.raises(RigError):
+        install(machine, NEW)
+    install(machine, NEW)
+    assert machine.steps.count("save") == 2
 
 
 def cut_short(tmp_path, monkeypatch, history, act, fault):
