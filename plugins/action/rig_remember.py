@@ -40,6 +40,8 @@ class ActionModule(rig_decide.ActionModule):
         refused = [name for name in new if self._is_refused(rules.step_of(name))]
         self._say_not_kept(refused, "they cannot work")
         record = rules.with_given(record, {name: given[name] for name in new if name not in refused})
+        if rules.allows_own_code(given.get(rules.ARGUMENTS)) and rules.MODEL in self.settings().given:
+            record = rules.with_trust(record, anchored(self.settings(), rules.MODEL, self._rig_is_this_machine()))
         # No later step applies the settings of tuning itself.
         self._keep(rules.after_success(record, ["tune"]), {k: v for k, v in secrets.items() if k not in refused})
 

@@ -58,6 +58,8 @@ MAY_DIFFER = {
     "systemd's own state": r"/var/lib/systemd/|/var/tmp/systemd-private",
     "the backups that useradd keeps": r"/etc/(passwd|shadow|group|gshadow)-$",
     "the initramfs, made again": r"/boot/initrd\.img-|/var/lib/initramfs-tools/",
+    "what the scripts of dkms and nginx leave": r"/var/lib/dkms(/mok\.(key|pub))?$|/var/www(/html(/index.nginx.*)?)?$",
+    "an empty folder from NVIDIA's installer": r"/usr/lib/firmware$",
     "Ansible's own folder": r"/root/\.ansible",
 }
 

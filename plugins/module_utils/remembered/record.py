@@ -24,6 +24,7 @@ class Remembered:
     untried: dict[str, Any] = field(default_factory=dict)  # given with -e, and not yet applied. None: to be forgotten
     inferred_for: str = ""  # the model to which the inferred ways of serving belong
     secrets: tuple[str, ...] = ()  # only their names
+    trusted: tuple[str, ...] = ()  # the models for which -e has allowed their own code to run
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from typing import Any
 
 from ...module_utils.remembered.record import Remembered
 from ..settings import Settings, declared, is_secret
-from .rules import MODEL, in_force, with_given
+from .rules import ARGUMENTS, MODEL, allows_own_code, in_force, same_model, with_given
 from .typed import Typed
 
 
@@ -17,6 +17,10 @@ def recall(typed: Typed, record: Remembered, looks: Mapping[str, Any]) -> Settin
     given = {**{name: value for name, value in remembered.items() if name not in typed.names}, **typed.settings.given}
     if MODEL not in given and (served := served_sources(looks)):  # the default is for a rig that serves nothing
         given[MODEL] = served[0][0]
+    # Leave to run one model's own code is no leave to run the next one's.
+    trusted = any(same_model(given.get(MODEL), model) for model in record.trusted)
+    if ARGUMENTS not in typed.names and allows_own_code(given.get(ARGUMENTS)) and not trusted:
+        del given[ARGUMENTS]
     digests = _seen(looks, "remembered").get("digests", {})
     return Settings(given, {name: digests.get(name, "") for name in record.secrets if name not in typed.names})
 

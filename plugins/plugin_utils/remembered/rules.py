@@ -14,7 +14,7 @@ from ...module_utils.remembered.record import Remembered
 from ..settings import declared, is_secret
 
 FOR_ONE_RUN = ("rig_reboot", "rig_p2p_again", "rig_from", "rig_what_if", "rig_report_dir", "rig_serve_hub_token")
-MODEL = "rig_serve_model"
+MODEL, ARGUMENTS = "rig_serve_model", "rig_serve_args"
 STEPS = ("driver", "platform", "power", "p2p", "serve", "gateway", "monitor")  # in the order in which they run
 
 # What was inferred of these holds only for the model that it was inferred from.
@@ -52,6 +52,15 @@ def with_given(record: Remembered, given: Mapping[str, Any]) -> Remembered:
         else:
             untried[name] = value
     return replace(record, untried=untried, secrets=tuple(sorted(secrets)))
+
+
+def allows_own_code(arguments: Any) -> bool:
+    """The backends also take the flag with underscores, or cut short."""
+    return "--trust" in str(arguments).lower()
+
+
+def with_trust(record: Remembered, model: Any) -> Remembered:
+    return replace(record, trusted=tuple(sorted({*record.trusted, str(model)})))
 
 
 def after_success(record: Remembered, steps: Collection[str]) -> Remembered:

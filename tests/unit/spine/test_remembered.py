@@ -98,3 +98,17 @@ def test_a_relative_path_is_kept_as_the_file_that_it_means_now(tmp_path, monkeyp
 
 def test_every_switch_for_one_run_is_a_setting():
     assert set(rules.FOR_ONE_RUN) <= set(declared())
+
+
+@pytest.mark.parametrize("arguments", ["--seed 1 --trust-remote-code", ["--trust_remote_code"]])
+def test_leave_to_run_a_models_own_code_does_not_pass_to_the_next_model(arguments):
+    record = rules.with_trust(Remembered(kept={MODEL: "owner/a", rules.ARGUMENTS: arguments}), "owner/a")
+    other = {MODEL: "stranger/b"}
+    assert recall(typed(), record, {}).raw(rules.ARGUMENTS) == arguments
+    assert recall(typed(extra={**other, rules.ARGUMENTS: arguments}), record, {}).raw(rules.ARGUMENTS) == arguments
+    for said, kept in (
+        (typed(other), record),
+        (typed(extra=other), record),
+        (typed(), rules.with_given(record, other)),
+    ):
+        assert recall(said, kept, {}).raw(rules.ARGUMENTS) == []
