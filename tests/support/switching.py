@@ -127,7 +127,7 @@ class Machine:
                 apply=step("configure", lambda setup: setattr(disk, "options", setup and setup.options)),
             ),
             "initramfs": module(
-                image_of=lambda kernel: None,
+                images_of=lambda kernel: [],
                 is_stale=lambda kernel: disk.initramfs.get(kernel) != self._inputs(kernel),
                 rebuild=step("initramfs", lambda kernel: disk.initramfs.update({kernel: self._inputs(kernel)})),
             ),

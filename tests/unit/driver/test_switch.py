@@ -233,7 +233,7 @@ def test_too_little_room_stops_a_change_before_it_begins(machine, folder, needed
 def test_a_boot_partition_with_no_room_for_a_second_initramfs_stops_a_change(machine, monkeypatch):
     image = machine.folder / "initrd.img"
     image.write_bytes(b"0" * 1000)
-    monkeypatch.setattr(switch.initramfs, "image_of", lambda kernel: image if kernel == NEWEST else None)
+    monkeypatch.setattr(switch.initramfs, "images_of", lambda kernel: [image] if kernel == NEWEST else [])
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=(16 << 20) + 999))
     with pytest.raises(RigError, match="Remove an old kernel"):
         install(machine, NEW)

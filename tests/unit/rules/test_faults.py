@@ -9,6 +9,7 @@ from ansible_collections.gpurig.llm.plugins.module_utils.proof.fingerprint impor
 from ansible_collections.gpurig.llm.plugins.module_utils.proof.record import HostLink, Proof
 from ansible_collections.gpurig.llm.plugins.module_utils.rig import Gpu, Power, Xid
 from ansible_collections.gpurig.llm.plugins.module_utils.rules.judge import RULES, judge
+from ansible_collections.gpurig.llm.plugins.module_utils.serve.wrong_answers import WrongAnswer
 
 from tests.unit.rules import build as b
 from tests.unit.rules.build import SMALL_BAR, address, bridge, found, gpu, pair, rig, root, switch
@@ -17,6 +18,11 @@ A, B = address(0x10), address(0x20)
 STOCK = {"patched": False}
 OUT_OF_REACH = "power p2p serve"
 BUSY = {"utilization_percent": 99, "power": Power(limit_watts=275, draw_watts=270)}
+
+
+def answered_wrongly(passed_with=None):
+    wrong = WrongAnswer("main-0", (A, B), "P2P over PCIe", "a wrong answer", "2027-01-02 12:00 UTC", passed_with)
+    return replace(rig(*pair()), wrong_answers=(wrong,))
 
 
 def with_good(card, **more):
@@ -142,6 +148,8 @@ FAULTS = [
     ("card_too_old", rig(Gpu(A, device_id=0x1B38, vram_bytes=24 * GIB)), "warning", [A], "", "RTX 20"),
     ("display_on_compute_card", with_good(gpu(0x10, display=True)), "info", [A], "", "monitor"),
     ("card_firmware", rig(gpu(0x10, vbios="94.02", subsystem="10de:147d")), "info", [A], "", "94.02, board 10de:147d"),
+    ("server_wrong_answer", answered_wrongly(), "error", [A, B], "", "kept out of the gateway"),
+    ("server_wrong_answer", answered_wrongly("P2P off"), "warning", [A, B], "", "since passed with P2P off"),
 ]
 
 
